@@ -1,0 +1,1 @@
+"""Victims, threats, attacks, training and storage that know neither clouds nor signs."""

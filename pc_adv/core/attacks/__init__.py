@@ -1,0 +1,1 @@
+"""Attacks that serve clouds and images alike."""

@@ -1,0 +1,1 @@
+"""What the commands of both packages share. Importing it does not load TensorFlow."""

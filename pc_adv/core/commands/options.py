@@ -1,0 +1,47 @@
+"""Arguments and flags that mean the same in every command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pc_adv.core.files import read_names
+
+if TYPE_CHECKING:
+    from pc_adv.core.victims import Victim
+
+_FOREIGN = "For someone else's model: "
+
+Model = Annotated[
+    str,
+    typer.Argument(metavar="MODEL", help="A shipped name, a run folder, a .keras file, or a SavedModel or its base."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else on standard output.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seed for every random draw.")]
+Limit = Annotated[int | None, typer.Option(min=1, help="Test on a seeded sample of this size, across all classes.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command left in --out.")]
+Imports = Annotated[
+    list[str] | None, typer.Option("--import", metavar="MODULE", help=_FOREIGN + "a module that defines its layers.")
+]
+Outputs = Annotated[str | None, typer.Option(help=_FOREIGN + "logits (the default), probabilities or lengths.")]
+Bounds = Annotated[
+    tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help=_FOREIGN + "the range of legal input values.")
+]
+Classes = Annotated[Path | None, typer.Option(metavar="FILE", help=_FOREIGN + "its class names, one a line.")]
+
+
+def open_victim(
+    model: str,
+    imports: list[str] | None,
+    outputs: str | None,
+    classes: Path | None,
+    bounds: tuple[float, float] | None = None,
+) -> "Victim":
+    """The victim that MODEL and the flags describing it mean."""
+    from pc_adv.core.loading import load_victim
+    from pc_adv.core.plugins import import_module
+
+    for module in imports or ():
+        import_module(module)
+    class_names = read_names(classes) if classes else None
+    return load_victim(model, outputs=outputs and outputs.lower(), bounds=bounds, class_names=class_names)

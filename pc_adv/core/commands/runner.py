@@ -1,0 +1,68 @@
+"""Starting and ending a command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+import pc_adv
+from pc_adv.core.errors import InputError
+from pc_adv.core.terminal import tell
+
+BAD_INPUT = 2
+
+
+def make_app(description: str) -> typer.Typer:
+    """An empty command group with `--version`."""
+    app = typer.Typer(
+        help=description,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+
+    def print_version(wanted: bool) -> None:
+        if wanted:
+            print(pc_adv.__version__)
+            raise typer.Exit
+
+    @app.callback()
+    def _(
+        version: bool = typer.Option(False, "--version", callback=print_version, help="Print the version."),
+    ) -> None: ...
+
+    return app
+
+
+def run(app: typer.Typer, name: str, arguments: Sequence[str] | None) -> None:
+    """Run a command. Bad input ends in one message and exit status 2."""
+    try:
+        app(args=arguments, prog_name=name)
+    except InputError as error:
+        tell(f"Error: {error}")
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        tell(f"Error: cannot use {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")
+        sys.exit(BAD_INPUT)
+
+
+def start_tensorflow() -> None:
+    """Import TensorFlow without its start-up chatter. Set TF_CPP_MIN_LOG_LEVEL=0 to see that."""
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0" or "tensorflow" in sys.modules:
+        return
+    # Some of it is written before any log level applies, straight to the file descriptor.
+    original = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        from pc_adv.core import backend
+
+        backend.on_cpu()  # The search for GPUs talks too.
+    finally:
+        os.dup2(original, 2)
+        os.close(original)

@@ -1,0 +1,37 @@
+"""The one exception that means "the input is at fault", and checks that raise it."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file or setting, the cause and the cure."""
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> None:
+    """Refuse anything but a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def require_number(name: str, value: object, *, positive: bool = False, below: float = math.inf) -> None:
+    """Refuse anything but a finite number in [0, below), or in (0, below) if `positive`."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if is_number and 0 <= value < below and not (positive and value == 0):  # type: ignore[operator]
+        return
+    lower = "above 0" if positive else "of at least 0"
+    upper = f" and below {below:g}" if math.isfinite(below) else ""
+    raise InputError(f"{name} must be a finite number {lower}{upper}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a value that is not among `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, shortened to fit inside one of our messages."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__

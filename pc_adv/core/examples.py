@@ -1,0 +1,136 @@
+"""Labelled examples that may be larger than memory."""
+
+import copy
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pc_adv.core.errors import InputError, require_count
+
+
+class Examples:
+    """Inputs with integer labels. Subsets share the inputs, which are read a batch at a time.
+
+    Args:
+        inputs: `[examples, ...]`; a memory-mapped array stays on disk.
+        labels: `[examples]`, counted from 0.
+        class_names: A name for each label, if known.
+        name: What results call this data. Never a path.
+        terms: The data's credit and terms of use, which go on a trained model's card.
+
+    Attributes:
+        indices: Each example's row in `inputs`.
+    """
+
+    def __init__(
+        self,
+        inputs: np.ndarray,
+        labels: np.ndarray,
+        *,
+        class_names: Sequence[str] | None = None,
+        name: str = "arrays",
+        terms: str | None = None,
+    ) -> None:
+        inputs, labels = np.asarray(inputs), np.asarray(labels)
+        if inputs.ndim < 2 or len(inputs) == 0:
+            raise InputError(f"{name} holds no examples: its inputs have shape {inputs.shape}.")
+        if labels.shape != (len(inputs),) or labels.dtype.kind not in "iu":
+            raise InputError(
+                f"{name} needs one integer label for each of its {len(inputs)} examples, "
+                f"but its labels are {labels.dtype} of shape {labels.shape}."
+            )
+        if labels.min() < 0:
+            raise InputError(f"{name} has the label {labels.min()}. Labels count from 0.")
+        if class_names and labels.max() >= len(class_names):
+            raise InputError(f"{name} has the label {labels.max()}, but only {len(class_names)} class names.")
+        self._inputs = inputs
+        self.labels = labels.astype(np.int64)
+        self.indices = np.arange(len(labels))
+        self.class_names = tuple(class_names) if class_names else None
+        self.name, self.terms = name, terms
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """One example's shape."""
+        return tuple(self._inputs.shape[1:])
+
+    @property
+    def classes(self) -> int | tuple[str, ...]:
+        """The class names if there are any, else the number of classes."""
+        return self.class_names or int(self.labels.max()) + 1
+
+    def inputs(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The inputs at these positions, in memory, as float32."""
+        return np.asarray(self._inputs[self.indices[positions]], np.float32)
+
+    def batches(self, size: int) -> Iterator[slice]:
+        """The positions of consecutive batches, the last partial one included."""
+        require_count("batch_size", size)
+        return (slice(start, start + size) for start in range(0, len(self), size))
+
+    def subset(self, positions: np.ndarray) -> "Examples":
+        """The examples at these positions."""
+        return self._with(labels=self.labels[positions], indices=self.indices[positions])
+
+    def cropped(self, *region: slice) -> "Examples":
+        """The same examples, each cut to `region`."""
+        return self._with(_inputs=self._inputs[(slice(None), *region)])
+
+    def sample(self, limit: int | None, seed: int = 0) -> "Examples":
+        """A seeded sample of `limit` examples in which the classes keep their shares; all of them for None."""
+        if limit is None:
+            return self
+        require_count("limit", limit)
+        return self.subset(self._proportional_draw(min(limit, len(self)), seed))
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["Examples", "Examples"]:
+        """The rest, and a held-out `fraction` of each class. No class leaves the rest entirely."""
+        held_out = np.zeros(len(self), bool)
+        held_out[self._proportional_draw(max(1, round(fraction * len(self))), seed)] = True
+        for label in np.setdiff1d(self.labels, self.labels[~held_out]):
+            held_out[np.argmax(self.labels == label)] = False
+        if not held_out.any():
+            raise InputError(f"{self.name} has too few examples to hold some out. Give each class at least five.")
+        return self.subset(np.flatnonzero(~held_out)), self.subset(np.flatnonzero(held_out))
+
+    def relabelled(self, class_names: Sequence[str] | None) -> "Examples":
+        """The same examples with labels that count as a model's `class_names` do, if both sides have names."""
+        if not class_names or not self.class_names or tuple(class_names) == self.class_names:
+            return self
+        known = {_spelling(name): label for label, name in enumerate(class_names)}
+        mapping = np.array([known.get(_spelling(name), -1) for name in self.class_names])
+        unknown = [self.class_names[label] for label in np.unique(self.labels) if mapping[label] < 0]
+        if unknown:
+            raise InputError(
+                f"{self.name} has classes that the model does not know: {', '.join(unknown[:8])}. "
+                f"Rename them to the model's ({', '.join(class_names[:8])}, ...), or name its classes with --classes."
+            )
+        return self._with(labels=mapping[self.labels], class_names=tuple(class_names))
+
+    def describe(self) -> dict[str, Any]:
+        """The name, size and hash by which a result records the data that it saw."""
+        digest = hashlib.sha256(self.labels.astype("<i8").tobytes())
+        for batch in self.batches(256):
+            digest.update(self.inputs(batch).tobytes())
+        return {"name": self.name, "examples": len(self), "shape": list(self.shape), "sha256": digest.hexdigest()}
+
+    def _proportional_draw(self, count: int, seed: int) -> np.ndarray:
+        # Even steps through a list that is sorted by class and shuffled within each.
+        require_count("seed", seed, minimum=0)
+        random = np.random.default_rng(seed)
+        by_class = np.lexsort((random.random(len(self)), self.labels))
+        return np.sort(by_class[(np.arange(count) * len(self) + random.integers(len(self))) // count])
+
+    def _with(self, **changes: Any) -> "Examples":
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+def _spelling(name: str) -> str:
+    return "".join(char for char in name.casefold() if char not in " _-")

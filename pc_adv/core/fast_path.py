@@ -1,0 +1,32 @@
+"""How a model offers attacks and training a quicker way to its own numbers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+Tensor = Any
+
+
+class HasFastPath(Protocol):
+    """A model with a second forward pass that equals `call` up to rounding, gradients included."""
+
+    def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
+        """The forward pass for examples of this shape, with the weights as they are now.
+
+        Work that depends on the weights alone is done here, outside an attack's loop.
+        """
+
+    def piece_size(self, shape: Sequence[int]) -> int | None:
+        """How many examples of this shape stay in cache together; None for the whole batch."""
+
+
+def has_fast_path(layer: object) -> bool:
+    """Whether `layer` has a `fast_path` that was written for the `call` it has.
+
+    A subclass that overrides `call` alone would otherwise be attacked as if it were its parent.
+    """
+    for cls in type(layer).__mro__:
+        if "fast_path" in vars(cls):
+            return True
+        if "call" in vars(cls):
+            return False
+    return False

@@ -1,0 +1,63 @@
+"""Writing files so that a killed process leaves none half-written, and versioned JSON."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pc_adv.core.errors import InputError, first_line
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A temporary name for a file or folder, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.stem}-{os.getpid()}.partial{path.suffix}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        remove(temporary)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or folder, if it is there."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: dict[str, Any], *, indent: int | None = 2) -> None:
+    """Store `content` with the present format version."""
+    with staged(path) as temporary:
+        text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False)
+        temporary.write_text(text + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """What `write_json` stored, without the format version."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as JSON: {first_line(error)}.") from error
+    version = content.pop("format_version", None) if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} has no format_version, so pc-adv did not write it.")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, newer than this release reads. Upgrade pc-adv.")
+    return dict(content)
+
+
+def read_names(path: Path) -> tuple[str, ...]:
+    """The non-empty lines of a UTF-8 text file."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {path} as UTF-8 text with one name a line: {first_line(error)}.") from error
+    return tuple(line.strip() for line in text.splitlines() if line.strip())

@@ -1,0 +1,64 @@
+"""Writing and reading `.keras` files."""
+
+import io
+import re
+import zipfile
+from pathlib import Path
+
+import h5py
+import keras
+import numpy as np
+
+from pc_adv.core.errors import InputError, first_line
+from pc_adv.core.files import staged
+
+_WEIGHTS_MEMBER = "model.weights.h5"
+
+
+def save_compact(model: keras.Model, path: Path) -> None:
+    """Save an ordinary `.keras` file with its kernels in 16 bits. Keras widens them again on loading.
+
+    Vectors (biases, batch-norm statistics) keep 32 bits, as does a kernel that 16 would distort.
+    """
+    with staged(path) as temporary:
+        model.save(temporary)
+        with zipfile.ZipFile(temporary) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        members[_WEIGHTS_MEMBER] = _with_half_kernels(members[_WEIGHTS_MEMBER])
+        with zipfile.ZipFile(temporary, "w") as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+
+
+def _with_half_kernels(weights: bytes) -> bytes:
+    buffer = io.BytesIO()
+    with h5py.File(io.BytesIO(weights)) as source, h5py.File(buffer, "w") as target:
+
+        def copy(name: str, item: h5py.Group | h5py.Dataset) -> None:
+            is_group = isinstance(item, h5py.Group)
+            copied = target.require_group(name) if is_group else target.create_dataset(name, data=_narrowed(item[()]))
+            copied.attrs.update(item.attrs)
+
+        source.visititems(copy)
+    return buffer.getvalue()
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    is_kernel = values.ndim >= 2 and values.dtype == np.float32 and values.size > 0
+    fits = is_kernel and 1e-3 < np.abs(values).max() < np.finfo(np.float16).max
+    return values.astype(np.float16) if fits else values
+
+
+def load_keras_file(path: Path) -> keras.Model:
+    """Load a model in Keras's safe mode, which runs no code from the file."""
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not a whole .keras file. Save it again with model.save('NAME.keras').")
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:
+        unknown = re.findall(r"Could not locate (?:class|function) '(\w+)'", str(error))
+        if unknown:
+            raise InputError(
+                f"{path} uses {unknown[-1]}, which Keras does not know. Name the module that defines it with --import."
+            ) from error
+        raise InputError(f"Cannot load {path}: {first_line(error)}.") from error

@@ -1,0 +1,1 @@
+"""Adversarial training through Keras `fit`, in runs that resume."""

@@ -1,0 +1,127 @@
+"""Training settings. A domain subclasses them to add its augmentation."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from pc_adv.core.attacks.pgd import PGD
+from pc_adv.core.backend import Tensor
+from pc_adv.core.errors import require_choice, require_count, require_number
+from pc_adv.core.threats import NormBall, norm_ball
+
+# PointNet's schedule moves once in this many examples.
+_STAIR_EXAMPLES = 200_000
+_WARM_UP_SHARE = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What a run does. A run stores every field, so that it can be repeated after a named recipe has changed.
+
+    Attributes:
+        name: The recipe that these settings started from.
+        schedule: "cosine" is a linear warm-up over 5% of the steps and a cosine decay to zero, with batch-norm
+            momentum 0.9. "staircase" is PointNet's: every 200,000 examples the learning rate falls to 0.7 of
+            itself (not below 1e-5) and the momentum moves from 0.5 halfway to 1 (not above 0.99).
+        weight_decay: AdamW's, on kernels only.
+        epsilon: The training attack's radius; 0 trains plainly.
+        steps: The training attack's PGD steps.
+        step_size: Their length as a share of epsilon; None is the paper's rule.
+        clean_share: The share of the epochs, rounded down, that comes first and has no attack.
+        validation_fraction: The share of the training set that is held out.
+        keep: "best" keeps the epoch with the highest sum of clean and robust validation accuracy; "last" the last.
+    """
+
+    domain: ClassVar[str]
+    name: str
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    schedule: str
+    weight_decay: float
+    epsilon: float
+    norm: str
+    steps: int
+    step_size: float | None
+    clean_share: float
+    validation_fraction: float
+    keep: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_count("epochs", self.epochs)
+        require_count("batch_size", self.batch_size, minimum=2)
+        require_count("seed", self.seed, minimum=0)
+        require_number("seed", self.seed, below=2**32)
+        require_number("learning_rate", self.learning_rate, positive=True)
+        require_number("weight_decay", self.weight_decay)
+        require_number("clean_share", self.clean_share, below=1)
+        require_number("validation_fraction", self.validation_fraction, positive=True, below=1)
+        require_choice("schedule", self.schedule, ("cosine", "staircase"))
+        require_choice("keep", self.keep, ("best", "last"))
+        self.threat()
+        self.attack()
+
+    def threat(self) -> NormBall:
+        return norm_ball(self.norm, self.epsilon)
+
+    def attack(self) -> PGD:
+        return PGD(steps=self.steps, step_size=self.step_size)
+
+    def is_attacked(self, epoch: int) -> bool:
+        """Whether this epoch, counted from 0, trains on adversarial examples."""
+        return self.epsilon > 0 and epoch >= self.epochs_in(self.clean_share)
+
+    def epochs_in(self, share: float) -> int:
+        """That share of the epochs, rounded down. The last epoch is never in it."""
+        return min(math.floor(share * self.epochs + 1e-9), self.epochs - 1)
+
+    def epoch_shape(self, epoch: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape in which this epoch sees an example that is stored as `shape`."""
+        return shape
+
+    def augment(self, inputs: np.ndarray, epoch: int, random: np.random.Generator) -> np.ndarray:
+        """A training batch in the epoch's shape. The attack comes after this."""
+        return inputs
+
+    def optimizer(self, steps_per_epoch: int) -> keras.optimizers.Optimizer:
+        """Adam with PointNet's epsilon, on this recipe's schedule."""
+        if self.schedule == "staircase":
+            rate = _Staircase(self)
+        else:
+            steps = self.epochs * steps_per_epoch
+            warm_up = int(_WARM_UP_SHARE * steps)
+            start = 0.0 if warm_up else self.learning_rate
+            rate = keras.optimizers.schedules.CosineDecay(
+                start, steps - warm_up, warmup_target=self.learning_rate if warm_up else None, warmup_steps=warm_up
+            )
+        optimizer = keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=self.weight_decay or None)
+        optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+        return optimizer
+
+    def norm_momentum(self, step: Tensor) -> Tensor:
+        """Batch normalisation's momentum at this optimiser step."""
+        if self.schedule == "staircase":
+            return ops.minimum(0.99, 1 - 0.5 * ops.power(0.5, _stairs(self, step)))
+        # A plain mean at first, so that even a very short run forgets the statistics' initial values.
+        step = ops.cast(step, "float32")
+        return ops.minimum(0.9, step / (step + 1))
+
+
+def _stairs(recipe: Recipe, step: Tensor) -> Tensor:
+    return ops.cast(ops.cast(step, "int64") * recipe.batch_size // _STAIR_EXAMPLES, "float32")
+
+
+class _Staircase(keras.optimizers.schedules.LearningRateSchedule):
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return ops.maximum(self.recipe.learning_rate * ops.power(0.7, _stairs(self.recipe, step)), 1e-5)
+
+    def get_config(self) -> dict[str, float]:
+        return {"learning_rate": self.recipe.learning_rate}

@@ -1,0 +1,114 @@
+"""A whole run: train, store the model, measure the stored weights on the test set, and write the card."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from pc_adv.core import environment
+from pc_adv.core.attacks.base import classify
+from pc_adv.core.attacks.pgd import PGD
+from pc_adv.core.errors import InputError
+from pc_adv.core.evaluation import evaluate
+from pc_adv.core.examples import Examples
+from pc_adv.core.files import write_json
+from pc_adv.core.keras_files import save_compact
+from pc_adv.core.results import Result
+from pc_adv.core.terminal import tell
+from pc_adv.core.threats import NormBall
+from pc_adv.core.training.folder import RunFolder
+from pc_adv.core.training.loop import fit
+from pc_adv.core.training.recipe import Recipe
+from pc_adv.core.victims import Victim
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run.
+
+    Attributes:
+        folder: Where it is stored. Commands take it as a MODEL.
+        card: The content of its `card.json`.
+        history: One row of metrics for each epoch.
+        result: PGD-200 on the test set, on the stored weights.
+    """
+
+    folder: Path
+    card: dict[str, Any]
+    history: list[dict[str, float]]
+    result: Result
+
+
+def run_training(
+    victim: Victim,
+    training: Examples,
+    test: Examples,
+    recipe: Recipe,
+    *,
+    architecture: dict[str, Any],
+    test_threat: NormBall,
+    out: Path | None,
+    default_name: str,
+    limit: int | None,
+    callbacks: Sequence[keras.callbacks.Callback],
+    overwrite: bool,
+) -> Run:
+    """Train the victim's Keras model in place; it ends with exactly the weights that are stored and measured."""
+    model: keras.Model = victim.model
+    training, test = training.relabelled(victim.class_names), test.relabelled(victim.class_names)
+    test = test.sample(limit, recipe.seed)
+    _check_fit(victim, training, test)
+    fitted, validation = training.split(recipe.validation_fraction, recipe.seed)
+    data = training.describe()
+    settings = {"recipe": asdict(recipe), "model": architecture, "data": data}
+    folder = RunFolder(out) if out else RunFolder.first_usable(Path("runs", default_name), settings)
+    folder.open(settings, overwrite=overwrite)
+    tell(f"Training on {len(fitted):,} examples of {training.name}, validating on {len(validation):,}: {folder.path}")
+
+    state = fit(victim, fitted, validation, recipe, folder, callbacks)
+    write_json(folder.history, {"epochs": state.history})
+    save_compact(model, folder.model)
+    model.load_weights(folder.model)
+
+    tell(f"Kept epoch {state.kept_epoch} as {folder.model}. Attacking {len(test):,} test examples with PGD-200.")
+    result = evaluate(victim, test, PGD(steps=200), test_threat, seed=recipe.seed)
+    result.save(folder.path)
+    summary = result.summary()
+    card = {
+        "domain": recipe.domain,
+        "model": {**architecture, "parameters": trainable_parameters(model), "sha256": victim.sha256},
+        "clean_accuracy": summary["clean_accuracy"],
+        "clean_examples": len(test),
+        "pgd_accuracy": summary["robust_accuracy"],
+        "pgd_examples": len(test),
+        "pgd_interval": summary["robust_interval"],
+        "pgd_threat": test_threat.describe(),
+        "recipe": asdict(recipe),
+        "kept_epoch": state.kept_epoch,
+        "data": {**data, "validation_examples": len(validation), "test": result.settings["data"]},
+        "hardware": environment.hardware(),
+        "training_seconds": round(sum(row["seconds"] for row in state.history)),
+        "versions": environment.versions(),
+        "terms": training.terms or "Those of the data that it was trained on.",
+    }
+    write_json(folder.card, card)
+    return Run(folder.path, card, state.history, result)
+
+
+def trainable_parameters(model: keras.Model) -> int:
+    """The count that the paper's Table 5 gives."""
+    return sum(math.prod(weight.shape) for weight in model.trainable_weights)
+
+
+def _check_fit(victim: Victim, training: Examples, test: Examples) -> None:
+    """Find now, and not after hours of training, what would stop the run at its end."""
+    if training.labels.min() == training.labels.max():
+        raise InputError(f"{training.name} has only one class. A classifier needs at least two.")
+    for examples in (training, test):
+        highest = examples.labels.argmax(keepdims=True)
+        classify(victim, examples.inputs(highest), examples.labels[highest])
+        for batch in examples.batches(256):
+            victim.check_inputs(examples.inputs(batch))

@@ -1,0 +1,83 @@
+"""The Keras model that `fit` runs: it attacks each batch, then learns from the result (Equation 7)."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+from keras import ops
+
+from pc_adv.core import backend
+from pc_adv.core.backend import Tensor
+from pc_adv.core.fast_path import has_fast_path
+from pc_adv.core.training.recipe import Recipe
+from pc_adv.core.victims import Victim
+
+
+class AdversarialTrainer(keras.Model):
+    """Wraps a classifier for `fit`, on batches of inputs, labels and per-example seeds.
+
+    The attack runs in inference mode and leaves the moving statistics alone. The update sees the adversarial
+    batch only, and moves them once. Callbacks find the wrapped model as `self.model.classifier`.
+    """
+
+    def __init__(self, victim: Victim, recipe: Recipe, shape: tuple[int, ...], steps_per_epoch: int) -> None:
+        super().__init__(name="trainer")
+        self.classifier: Any = victim.model
+        self.victim, self.recipe, self.stored_shape = victim, recipe, shape
+        self.stage = self.stage_of(0)
+        self.built = True
+        self.compile(
+            optimizer=recipe.optimizer(steps_per_epoch),
+            loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            metrics=[keras.metrics.SparseCategoricalAccuracy("accuracy")],
+            jit_compile=False,
+        )
+        self.optimizer.build(self.trainable_variables)
+
+    def stage_of(self, epoch: int) -> tuple[tuple[int, ...], bool]:
+        """What an epoch's compiled step depends on: the examples' shape, and whether they are attacked."""
+        return self.recipe.epoch_shape(epoch, self.stored_shape), self.recipe.is_attacked(epoch)
+
+    def begin_epoch(self, epoch: int) -> None:
+        """Compile the step anew if this epoch starts another stage."""
+        if self.stage_of(epoch) != self.stage:
+            self.stage = self.stage_of(epoch)
+            self.make_train_function(force=True)
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        if training and has_fast_path(self.classifier):
+            return self.victim.as_logits(self.classifier.fast_path(inputs.shape[1:], training=True)(inputs))
+        return self.victim.as_logits(self.classifier(inputs, training=training))
+
+    def train_step(self, data: backend.Tensors) -> Any:
+        inputs, labels, seeds = data
+        shape, attacked = self.stage
+        inputs, seeds = backend.with_shape(inputs, (None, *shape)), backend.with_shape(seeds, (None, 2))
+        if attacked:
+            attack, threat = self.recipe.attack(), self.recipe.threat()
+            inputs = ops.stop_gradient(attack.last_iterate(self.victim, threat, inputs, labels, seeds))
+        with self._scheduled_momentum():
+            return super().train_step((inputs, labels))
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """Save the classifier, which is what a `ModelCheckpoint` callback's user is after."""
+        self.classifier.save(*args, **kwargs)
+
+    def save_weights(self, *args: Any, **kwargs: Any) -> None:
+        """Save the classifier's weights."""
+        self.classifier.save_weights(*args, **kwargs)
+
+    @contextmanager
+    def _scheduled_momentum(self) -> Iterator[None]:
+        """While the step is traced, batch normalisation's momentum is a tensor that follows the schedule."""
+        layers = self.classifier._flatten_layers()  # Keras has no public way into nested layers.
+        originals = [(layer, layer.momentum) for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
+        momentum = self.recipe.norm_momentum(self.optimizer.iterations)
+        try:
+            for layer, _ in originals:
+                layer.momentum = momentum
+            yield
+        finally:
+            for layer, original in originals:
+                layer.momentum = original

@@ -1,0 +1,167 @@
+"""The model under attack, behind one narrow interface."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, cast
+
+import keras
+import numpy as np
+from keras import ops
+from scipy.special import softmax
+
+from pc_adv.core import backend
+from pc_adv.core.backend import Tensor
+from pc_adv.core.errors import InputError, require_choice
+from pc_adv.core.fast_path import HasFastPath, has_fast_path
+from pc_adv.core.losses import Loss
+
+OUTPUTS = ("logits", "probabilities", "lengths")
+
+
+class Victim:
+    """A classifier as attacks see it: always in inference mode, with any preprocessing inside it.
+
+    Args:
+        model: A Keras model, or a differentiable function from a batch of tensors to `[batch, classes]` scores.
+        outputs: What the scores are: "logits", "probabilities" or capsule "lengths".
+        bounds: The lowest and highest legal input value, or None if there are none, as for clouds.
+        class_names: Defaults to the model's own `class_names`, if it has any.
+        fast: Whether attacks may search on the model's fast path. Success is never judged on it.
+
+    Attributes:
+        queries: How many examples the model has been run on.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Tensor],
+        *,
+        outputs: str = "logits",
+        bounds: tuple[float, float] | None = None,
+        class_names: Sequence[str] | None = None,
+        fast: bool = True,
+    ) -> None:
+        require_choice("outputs", outputs, OUTPUTS)
+        if bounds is not None and not bounds[0] < bounds[1]:
+            raise InputError(f"bounds must be a lower and then a higher number, not {bounds}.")
+        self.model = model
+        self.outputs = outputs
+        self.bounds = bounds
+        names = class_names or getattr(model, "class_names", None)
+        self.class_names = tuple(names) if names else None
+        self.queries = 0
+        self._forward = partial(model, training=False) if isinstance(model, keras.Layer) else model
+        self._fast_model = cast(HasFastPath, model) if fast and has_fast_path(model) else None
+        self._compiled: dict[Hashable, Callable[..., Any]] = {}
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...] | None:
+        """One example's shape, with None for an open axis, if the model declares it."""
+        shape = getattr(self.model, "input_shape", None)
+        return None if shape is None else tuple(shape[1:])
+
+    @property
+    def sha256(self) -> str | None:
+        """A hash of the model's present weights; None for a bare function."""
+        if not hasattr(self.model, "weights"):
+            return None
+        digest = hashlib.sha256()
+        for weight in self.model.weights:
+            digest.update(np.ascontiguousarray(weight.numpy()).tobytes())
+        return digest.hexdigest()
+
+    def check_inputs(self, inputs: np.ndarray) -> None:
+        """Refuse a batch that has the wrong shape, is not finite or lies outside the bounds."""
+        expected, shape = self.input_shape, inputs.shape[1:]
+        if expected is not None and (
+            len(expected) != len(shape)
+            or any(size not in (None, got) for size, got in zip(expected, shape, strict=True))
+        ):
+            raise InputError(f"The model takes examples of shape {expected}, but these have shape {shape}.")
+        if not np.isfinite(inputs).all():
+            raise InputError("The inputs hold NaN or infinite values. Remove them first.")
+        if self.bounds is not None:
+            low, high = np.asarray(self.bounds, inputs.dtype)
+            if inputs.min() < low or inputs.max() > high:
+                raise InputError(
+                    f"The inputs range from {inputs.min():g} to {inputs.max():g}, outside the bounds "
+                    f"{low:g} to {high:g}. Rescale them, or correct the bounds."
+                )
+
+    def scores(self, inputs: np.ndarray) -> np.ndarray:
+        """The model's own output for a batch, `[batch, classes]`, from its plain forward pass."""
+        inputs = np.asarray(inputs, np.float32)
+        self.check_inputs(inputs)
+        piece_size = self._piece_size(inputs.shape[1:])
+        (scores,) = self.run_compiled(
+            "scores", lambda batch: backend.map_pieces(self._checked_forward, [batch], piece_size), inputs
+        )
+        self.queries += len(inputs)
+        self._check_scores(scores)
+        return cast(np.ndarray, scores)
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        """Class probabilities for a batch. Logits and capsule lengths go through a softmax."""
+        scores = self.scores(inputs)
+        return scores if self.outputs == "probabilities" else cast(np.ndarray, softmax(scores, axis=-1))
+
+    def gradient_function(self, loss: Loss, shape: Sequence[int]) -> Callable[[Tensor, Tensor], backend.Tensors]:
+        """A function from inputs and labels to the logits and each example's gradient of `loss`.
+
+        It is meant for compiled code. Make it once, before the loop: that is when weights are folded.
+        """
+        forward = self._fast_model.fast_path(shape, training=False) if self._fast_model else self._forward
+
+        def on_piece(inputs: Tensor, labels: Tensor) -> backend.Tensors:
+            def objective(watched: Tensor) -> tuple[Tensor, Tensor]:
+                logits = self.as_logits(forward(watched))
+                return loss(logits, labels), logits
+
+            logits, gradient = backend.input_gradient(objective, inputs)
+            if gradient is None:
+                raise InputError("No gradient reaches the model's input, so a gradient attack would prove nothing.")
+            return logits, gradient
+
+        return lambda inputs, labels: backend.map_pieces(on_piece, [inputs, labels], self._piece_size(shape))
+
+    def as_logits(self, scores: Tensor) -> Tensor:
+        """Scores whose softmax is the class probabilities."""
+        if self.outputs == "probabilities":
+            return ops.log(ops.maximum(scores, np.finfo(np.float32).tiny))
+        return scores
+
+    def clip(self, inputs: Tensor) -> Tensor:
+        """Bring an attack's iterate back inside the bounds."""
+        return inputs if self.bounds is None else ops.clip(inputs, *self.bounds)
+
+    def run_compiled(self, key: Hashable, function: Callable[..., Any], *arrays: np.ndarray) -> Any:
+        """Run `function` on a batch, compiling it the first time that `key` and these example shapes meet."""
+        key = (key, *(array.shape[1:] for array in arrays))
+        if key not in self._compiled:
+            self._compiled[key] = backend.compile_for_batches(function, arrays)
+        return self._compiled[key](*arrays)
+
+    def _piece_size(self, shape: Sequence[int]) -> int | None:
+        return self._fast_model.piece_size(shape) if self._fast_model else None
+
+    def _checked_forward(self, inputs: Tensor) -> backend.Tensors:
+        scores = self._forward(inputs)
+        shape = getattr(scores, "shape", ())
+        if len(shape) != 2 or shape[1] == 1:
+            raise InputError("The model must return one array, [batch, classes], with at least two classes.")
+        return (ops.cast(scores, "float32"),)
+
+    def _check_scores(self, scores: np.ndarray) -> None:
+        if not np.isfinite(scores).all():
+            raise InputError("The model returned NaN or infinite scores. Check its weights and the inputs' scale.")
+        if self.class_names and len(self.class_names) != scores.shape[1]:
+            raise InputError(f"The model has {scores.shape[1]} classes, but {len(self.class_names)} class names.")
+        excess = np.abs(scores.sum(axis=-1) - 1).max() if scores.min() >= 0 else np.inf
+        if self.outputs == "probabilities" and excess > 1e-2:
+            raise InputError("The model's scores are not probabilities. Declare them with --outputs logits.")
+        if self.outputs == "logits" and excess < 1e-6:
+            raise InputError(
+                "The model's scores sum to 1. Taking probabilities for logits weakens attacks: "
+                "declare them with --outputs probabilities."
+            )

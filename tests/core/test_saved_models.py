@@ -1,0 +1,73 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy.special import softmax
+
+import pc_adv
+from pc_adv.pooling.registry import POOLINGS
+from tests.helpers import disturb, linear_model, normal, small_classifier
+
+
+@pytest.mark.parametrize(
+    ("backbone", "pooling"), [*(("pointnet", name) for name in POOLINGS), ("deepsets", "deepsym"), ("dss", "sum")]
+)
+def test_an_export_serves_in_graph_mode_with_stock_operations(backbone, pooling):
+    model = disturb(small_classifier(pooling=pooling, backbone=backbone))
+    folder = pc_adv.export(model, "base")
+    batches = [normal(1, 16, 3), normal(7, 3, 3), normal(2, 40, 3)]
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], str(folder))
+        signature = graph.signature_def["serving_default"]
+        fetches = {name: output.name for name, output in signature.outputs.items()}
+        answers = [session.run(fetches, {signature.inputs["points"].name: batch}) for batch in batches]
+    assert list(signature.inputs) == ["points"]
+    assert set(fetches) == {"scores", "probabilities", "label"}
+    assert "PyFunc" not in str(graph.meta_info_def.stripped_op_list)
+    for batch, answer in zip(batches, answers, strict=True):
+        logits = model(batch).numpy()
+        np.testing.assert_allclose(answer["scores"], logits, atol=1e-4)
+        np.testing.assert_allclose(answer["probabilities"], softmax(logits, axis=1), atol=1e-4)
+        np.testing.assert_array_equal(answer["label"], logits.argmax(axis=1))
+
+
+def test_versions_count_up_and_the_highest_is_loaded(tmp_path):
+    (tmp_path / "base" / "9").mkdir(parents=True)
+    models = [small_classifier(names) for names in (["a", "b"], ["c", "d"])]
+    assert [pc_adv.export(model, "base").name for model in models] == ["10", "11"]
+    assert sorted(path.name for path in (tmp_path / "base").iterdir()) == ["10", "11", "9"]
+    assert pc_adv.load_victim("base").class_names == ("c", "d")
+    assert pc_adv.load_victim("base/10").class_names == ("a", "b")
+    with pytest.raises(pc_adv.InputError, match="one version of an export"):
+        pc_adv.export(models[0], "base/10")
+
+
+def test_an_export_is_attacked_like_the_model(trained_run, shapes):
+    pc_adv.export(pc_adv.load_model(trained_run.folder), "base")
+    original, exported = (
+        pc_adv.evaluate(pc_adv.load_victim(model), shapes[1].sample(48), pc_adv.PGD(steps=5), pc_adv.LinfBall(0.05))
+        for model in (trained_run.folder, "base")
+    )
+    assert exported.robust_accuracy < exported.clean_accuracy
+    np.testing.assert_array_equal(exported.adversarial_predictions, original.adversarial_predictions)
+    assert exported.settings["model"] == original.settings["model"]
+
+
+def test_declared_probabilities_are_not_softened_twice():
+    model, clouds = linear_model(normal(5, 3, 4), None, "softmax"), normal(2, 5, 3)
+    folder = pc_adv.export(pc_adv.Victim(model, outputs="probabilities"), "base")
+    served = tf.saved_model.load(str(folder)).signatures["serving_default"](points=clouds)
+    np.testing.assert_allclose(served["probabilities"], model(clouds), atol=1e-6)
+    assert pc_adv.load_victim("base").outputs == "probabilities"
+
+
+def test_an_undeclared_softmax_is_not_exported_as_logits(tmp_path):
+    with pytest.raises(pc_adv.InputError, match="--outputs probabilities"):
+        pc_adv.export(linear_model(normal(5, 3, 4), None, "softmax"), "base")
+    assert not (tmp_path / "base").exists()
+
+
+def test_a_stored_lambda_is_not_run():
+    keras.Sequential([keras.Input((4, 3)), keras.layers.Lambda(lambda x: x[:, 0])]).save("lambda.keras")
+    with pytest.raises(pc_adv.InputError, match="Lambda"):
+        pc_adv.load_model("lambda.keras")
