@@ -1,0 +1,167 @@
+"""Point layers, a pooling and a head: the paper's general form of a point-cloud classifier."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+
+from pc_adv.backbones.point_layers import DeepSetsLayer, DSSLayer, PointNetLayer
+from pc_adv.core import backend
+from pc_adv.core.backend import Tensor
+from pc_adv.core.dense_block import DenseBlock
+from pc_adv.core.errors import InputError, require_choice, require_count
+from pc_adv.core.fast_path import has_fast_path
+from pc_adv.pooling.feature_map import FastPooling
+from pc_adv.pooling.registry import describe_pooling, make_pooling
+
+_VALUES_PER_PIECE = 1 << 20  # One feature map of PointNet at 1024 points: 4 MB.
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """One column of Table 6."""
+
+    layer: type[PointNetLayer]
+    widths: tuple[int, ...]
+    activation: str
+    head_widths: tuple[int, ...]
+    head_activation: str
+
+
+BACKBONES = {
+    "pointnet": Backbone(PointNetLayer, (64, 64, 128, 1024), "relu", (512, 256), "relu"),
+    "deepsets": Backbone(DeepSetsLayer, (256, 256), "elu", (256,), "tanh"),
+    "dss": Backbone(DSSLayer, (64, 256, 256), "relu", (256,), "relu"),
+}
+
+
+@keras.saving.register_keras_serializable("pc_adv")
+class PointCloudClassifier(keras.Model):
+    """Logits `[batch, classes]` for clouds `[batch, points, 3]` of any size.
+
+    >>> PointCloudClassifier(40, backbone="pointnet", pooling="max")(keras.ops.zeros((2, 100, 3))).shape
+    TensorShape([2, 40])
+
+    Args:
+        classes: Their number, or their names.
+        backbone: "pointnet", "deepsets" or "dss", as in Table 6: no T-Nets and no dropout.
+        pooling: A built-in name, "module:Class", or any Keras layer from `[batch, points, channels]`
+            to `[batch, features]`.
+        points: The cloud size that the model is meant for. It sizes a pooling given by name, and
+            evaluation and prediction use this many points.
+        widths: The point layers' widths, in place of the backbone's.
+        head_widths: The head's hidden widths, in place of the backbone's.
+    """
+
+    def __init__(
+        self,
+        classes: int | Sequence[str],
+        *,
+        backbone: str = "pointnet",
+        pooling: str | keras.layers.Layer = "deepsym",
+        points: int = 1024,
+        widths: Sequence[int] | None = None,
+        head_widths: Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_choice("backbone", backbone, BACKBONES)
+        require_count("points", points)
+        self.class_names = tuple(classes) if isinstance(classes, Sequence) else None
+        self.class_count = len(classes) if isinstance(classes, Sequence) else classes
+        require_count("the number of classes", self.class_count, minimum=2)
+        design = BACKBONES[backbone]
+        self.backbone, self.points = backbone, points
+        self.widths = tuple(widths or design.widths)
+        self.head_widths = tuple(design.head_widths if head_widths is None else head_widths)
+
+        pooling = make_pooling(pooling, points) if isinstance(pooling, str) else pooling
+        channels = getattr(pooling, "input_channels", None) or self.widths[-1]
+        last_activation = design.activation if getattr(pooling, "activated_input", True) else None
+        self.point_layers = [design.layer(width, design.activation) for width in self.widths[:-1]]
+        self.point_layers.append(design.layer(channels, last_activation))
+        self.pooling = pooling
+        self.head = [DenseBlock(width, design.head_activation) for width in self.head_widths]
+        self.output_layer = keras.layers.Dense(self.class_count)
+        self.input_spec = keras.layers.InputSpec(ndim=3, axes={-1: 3})
+        self.build((None, points, 3))
+
+    @property
+    def input_shape(self) -> tuple[None, None, int]:
+        return None, None, 3
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        if self.built:
+            return
+        hidden = keras.ops.zeros((1, self.points, 3))
+        for layer in self.point_layers:
+            hidden = layer(hidden)
+        pooled = self.pooling(hidden)
+        if len(pooled.shape) != 2:
+            raise InputError(
+                f"A pooling must map [batch, points, channels] to [batch, features], but "
+                f"{type(self.pooling).__name__} maps {tuple(hidden.shape)} to {tuple(pooled.shape)}."
+            )
+        for layer in (*self.head, self.output_layer):
+            pooled = layer(pooled)
+
+    def call(self, points: Tensor, training: bool = False) -> Tensor:
+        hidden = points
+        for layer in (*self.point_layers, self.pooling, *self.head):
+            hidden = layer(hidden, training=training)
+        return self.output_layer(hidden)
+
+    def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
+        """`call` with batch normalisation folded, and the widest layer left to the pooling's own fast path."""
+        *early, last = (layer.deferred(training=training) for layer in self.point_layers)
+        pool = self._fast_pooling(shape[0], training)
+        head = [block.fast_path(training=training) for block in self.head]
+        # An attack already works in pieces. Training needs the whole batch for its statistics.
+        piece_size = self.piece_size(shape) if training else None
+
+        def forward(hidden: Tensor) -> Tensor:
+            for layer in early:
+                hidden = layer(hidden).by_point()
+            hidden = pool(replace(last(hidden), piece_size=piece_size))
+            for block in head:
+                hidden = block(hidden)
+            return self.output_layer(hidden)
+
+        return forward
+
+    def piece_size(self, shape: Sequence[int]) -> int | None:
+        """As many clouds as keep the widest feature map in a processor's cache."""
+        widest = max(layer.units for layer in self.point_layers)
+        return max(1, _VALUES_PER_PIECE // (shape[0] * widest)) if backend.on_cpu() else None
+
+    def _fast_pooling(self, points: int, training: bool) -> FastPooling:
+        if has_fast_path(self.pooling):
+            return self.pooling.fast_path(points, training=training)  # type: ignore[no-any-return]
+        return lambda features: self.pooling(features.by_point(), training=training)
+
+    def architecture(self) -> dict[str, Any]:
+        """The choices that a run stores, by the names that `pc-adv train` takes."""
+        pooling, options = describe_pooling(self.pooling)
+        sizes = {"widths": list(self.widths), "head_widths": list(self.head_widths)}
+        return {"backbone": self.backbone, "pooling": pooling, "pooling_options": options, **sizes}
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "classes": list(self.class_names) if self.class_names else self.class_count,
+            "backbone": self.backbone,
+            "pooling": keras.saving.serialize_keras_object(self.pooling),
+            "points": self.points,
+            "widths": list(self.widths),
+            "head_widths": list(self.head_widths),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "PointCloudClassifier":
+        # Always through Keras: a name here could be "module:Class", and a stored file must not import code.
+        pooling = keras.layers.deserialize(config["pooling"])
+        if not isinstance(pooling, keras.layers.Layer):
+            raise InputError("The stored model's pooling is not a layer.")
+        return cls(**{**config, "pooling": pooling})

@@ -1,0 +1,23 @@
+"""The nine symmetric functions of the DeepSym paper, each a Keras layer.
+
+Each maps `[batch, points, channels]` to `[batch, features]`, ignores the order of the points and takes any
+number of them.
+"""
+
+from pc_adv.pooling.attention import AttentionPooling, GatedAttentionPooling, PMAPooling
+from pc_adv.pooling.deepsym import DeepSymPooling
+from pc_adv.pooling.fixed import MaxPooling, MedianPooling, SumPooling
+from pc_adv.pooling.fspool import FSPooling
+from pc_adv.pooling.softpool import SoftPooling
+
+__all__ = [
+    "AttentionPooling",
+    "DeepSymPooling",
+    "FSPooling",
+    "GatedAttentionPooling",
+    "MaxPooling",
+    "MedianPooling",
+    "PMAPooling",
+    "SoftPooling",
+    "SumPooling",
+]

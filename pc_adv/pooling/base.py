@@ -1,0 +1,30 @@
+"""What the built-in poolings share."""
+
+from typing import Any
+
+import keras
+
+
+class Pooling(keras.layers.Layer):
+    """A symmetric function from `[batch, points, channels]` to `[batch, features]`.
+
+    A backbone takes any Keras layer with that signature. Two optional attributes, whose defaults stand here,
+    let a pooling shape the last point layer before it.
+
+    Attributes:
+        input_channels: That layer's width, or None for the backbone's own.
+        activated_input: False drops that layer's activation.
+    """
+
+    input_channels: int | None = None
+    activated_input: bool = True
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.input_spec = keras.layers.InputSpec(ndim=3)
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        self.input_spec = keras.layers.InputSpec(ndim=3, axes={-1: input_shape[-1]})
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return input_shape[0], input_shape[-1]

@@ -1,0 +1,28 @@
+"""Sorting each channel, and moving between point counts, in stock operations."""
+
+from keras import ops
+
+from pc_adv.core.backend import Tensor
+
+
+def sort_channels(features: Tensor) -> Tensor:
+    """`[batch, points, channels]` to `[batch, channels, points]`, each channel descending (Equation 9)."""
+    return ops.top_k(ops.transpose(features, (0, 2, 1)), ops.shape(features)[1])[0]
+
+
+def resample_ranks(ranked: Tensor, ranks: int) -> Tensor:
+    """Interpolate the last axis linearly to `ranks` values, keeping the first and the last."""
+    if ranked.shape[-1] == ranks:
+        return ranked
+    last = ops.cast(ops.shape(ranked)[-1] - 1, "int64")
+    # Whole-number arithmetic makes this exactly the identity when an open point count turns out to be `ranks`.
+    scaled, intervals = ops.cast(ops.arange(ranks), "int64") * last, max(ranks - 1, 1)
+    below = scaled // intervals
+    weight = ops.cast(scaled % intervals, ranked.dtype) / intervals
+    lower, upper = ops.take(ranked, below, axis=-1), ops.take(ranked, ops.minimum(below + 1, last), axis=-1)
+    return lower + weight * (upper - lower)
+
+
+def resampling_matrix(points: int, ranks: int, dtype: str) -> Tensor:
+    """`resample_ranks` as a `[points, ranks]` matrix, to be folded into the weights that follow it."""
+    return resample_ranks(ops.eye(points, dtype=dtype), ranks)

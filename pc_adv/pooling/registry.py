@@ -1,0 +1,48 @@
+"""Poolings by name, as commands and stored settings give them."""
+
+import inspect
+from typing import Any
+
+import keras
+
+from pc_adv.core.errors import InputError, first_line
+from pc_adv.core.plugins import import_object
+from pc_adv.pooling.attention import AttentionPooling, GatedAttentionPooling, PMAPooling
+from pc_adv.pooling.deepsym import DeepSymPooling
+from pc_adv.pooling.fixed import MaxPooling, MedianPooling, SumPooling
+from pc_adv.pooling.fspool import FSPooling
+from pc_adv.pooling.softpool import SoftPooling
+
+POOLINGS: dict[str, type[keras.layers.Layer]] = {
+    "max": MaxPooling,
+    "sum": SumPooling,
+    "median": MedianPooling,
+    "att": AttentionPooling,
+    "att-gate": GatedAttentionPooling,
+    "pma": PMAPooling,
+    "fspool": FSPooling,
+    "softpool": SoftPooling,
+    "deepsym": DeepSymPooling,
+}
+
+
+def make_pooling(name: str, points: int, options: dict[str, Any] | None = None) -> keras.layers.Layer:
+    """Build a pooling from its name or `module:Class`. One that takes a `points` argument is given it."""
+    cls = import_object(name) if ":" in name else POOLINGS.get(name.lower())
+    if cls is None:
+        raise InputError(f"pooling must be one of {', '.join(POOLINGS)} or module:Class, not {name!r}.")
+    if not (isinstance(cls, type) and issubclass(cls, keras.layers.Layer)):
+        raise InputError(f"The pooling {name} is not a subclass of keras.layers.Layer.")
+    sized = {"points": points} if "points" in inspect.signature(cls.__init__).parameters else {}
+    try:
+        return cls(**sized | (options or {}))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The pooling {name} does not take these options: {first_line(error)}.") from error
+
+
+def describe_pooling(layer: keras.layers.Layer) -> tuple[str, dict[str, Any]]:
+    """The name and options from which `make_pooling` builds this layer again."""
+    cls = type(layer)
+    names = {registered: name for name, registered in POOLINGS.items()}
+    options = {key: value for key, value in layer.get_config().items() if key not in ("name", "dtype", "trainable")}
+    return names.get(cls, f"{cls.__module__}:{cls.__name__}"), options

@@ -1,0 +1,102 @@
+"""The fast path must be the plain path up to rounding: outputs, gradients and moving statistics."""
+
+import keras
+import numpy as np
+import pytest
+
+import pc_adv
+from pc_adv.backbones import classifier
+from pc_adv.core import backend
+from pc_adv.core.fast_path import has_fast_path
+from pc_adv.core.losses import log_odds
+from pc_adv.pooling import MaxPooling
+from pc_adv.pooling.registry import POOLINGS
+from tests.helpers import disturb, normal, outputs_and_gradients, small_classifier, small_pooling
+
+
+def assert_paths_agree(model, points, training):
+    clouds, start = normal(5, points, 3), model.get_weights()
+    weights = model.trainable_weights if training else []
+
+    def run(function):
+        model.set_weights(start)
+        outputs, gradients = outputs_and_gradients(function, clouds, weights)
+        return [outputs, *gradients, *model.get_weights()]
+
+    plain = run(lambda x: model(x, training=training))
+    fast = run(lambda x: model.fast_path((points, 3), training=training)(x))
+    assert np.abs(plain[1]).max() > 1e-4, "a dead model would agree with anything"
+    scale = max(np.abs(array).max() for array in plain) if training else 0
+    for ours, expected in zip(fast, plain, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4 * max(scale, np.abs(expected).max()))
+
+
+@pytest.mark.parametrize("training", [False, True], ids=["attack", "training"])
+@pytest.mark.parametrize("pooling", POOLINGS)
+@pytest.mark.parametrize("backbone", classifier.BACKBONES)
+def test_every_backbone_and_pooling(backbone, pooling, training):
+    assert_paths_agree(disturb(small_classifier(pooling=pooling, backbone=backbone)), 16, training)
+
+
+@pytest.mark.parametrize("training", [False, True], ids=["attack", "training"])
+@pytest.mark.parametrize("points", [7, 29])
+@pytest.mark.parametrize(
+    ("pooling", "options"),
+    [("median", {}), ("fspool", {}), ("deepsym", {}), ("deepsym", {"remap": True, "features": 2})],
+)
+def test_other_point_counts(pooling, options, points, training):
+    assert_paths_agree(disturb(small_classifier(pooling=small_pooling(pooling, **options))), points, training)
+
+
+@pytest.mark.parametrize("pooling", ["max", "median", "deepsym"])
+def test_with_stock_kernels_as_off_the_cpu(pooling, monkeypatch):
+    monkeypatch.setattr(backend, "on_cpu", lambda: False)
+    monkeypatch.setattr(backend, "call_numpy", None)
+    assert_paths_agree(disturb(small_classifier(pooling=pooling)), 16, training=True)
+
+
+def test_frozen_layers_keep_their_statistics():
+    model = disturb(small_classifier(pooling="deepsym"))
+    model.point_layers[0].trainable = model.pooling.trainable = False
+    assert_paths_agree(model, 16, training=True)
+
+
+def compiled_gradient(victim, clouds):
+    def gradient(inputs, labels):
+        return victim.gradient_function(log_odds, clouds.shape[1:])(inputs, labels)
+
+    return victim.run_compiled("gradient", gradient, clouds, np.zeros(len(clouds), "int32"))
+
+
+def test_uneven_pieces_are_joined_in_order(monkeypatch):
+    monkeypatch.setattr(classifier, "_VALUES_PER_PIECE", 3 * 16 * 12)
+    model, clouds = disturb(small_classifier()), normal(7, 16, 3)
+    assert model.piece_size((16, 3)) == 3
+    fast, plain = (compiled_gradient(pc_adv.Victim(model, fast=fast), clouds) for fast in (True, False))
+    np.testing.assert_allclose(fast[0], plain[0], atol=1e-5)
+    np.testing.assert_allclose(fast[1], plain[1], atol=1e-5)
+    assert_paths_agree(model, 16, training=True)
+
+
+@pytest.mark.parametrize(("pooling", "tolerance"), [("max", 1e-4), ("deepsym", 0.03)])
+def test_at_full_size(pooling, tolerance):
+    # Among a million sorted values a few neighbours differ by rounding alone and swap ranks. An untrained
+    # DeepSym has unrelated weights for neighbouring ranks, so those swaps show in its gradient.
+    model, clouds = disturb(pc_adv.PointCloudClassifier(40, pooling=pooling)), normal(2, 1024, 3)
+    fast, plain = (compiled_gradient(pc_adv.Victim(model, fast=fast), clouds) for fast in (True, False))
+    np.testing.assert_allclose(fast[0], plain[0], atol=1e-4)
+    assert np.linalg.norm(fast[1] - plain[1]) < tolerance * np.linalg.norm(plain[1])
+
+
+def test_a_subclass_that_changes_call_loses_the_inherited_fast_path():
+    class MinPooling(MaxPooling):
+        def call(self, features):
+            return keras.ops.min(features + features**2, axis=1) + keras.ops.mean(features, axis=1)
+
+    class Doubled(pc_adv.PointCloudClassifier):
+        def call(self, points, training=False):
+            return super().call(2 * points, training=training)
+
+    assert_paths_agree(disturb(small_classifier(pooling=MinPooling())), 16, training=False)
+    assert has_fast_path(small_classifier())
+    assert not has_fast_path(Doubled(3, pooling="max", points=8, widths=(4,)))
