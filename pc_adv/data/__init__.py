@@ -1,0 +1,1 @@
+"""Point clouds from published data sets, users' files and procedural shapes."""

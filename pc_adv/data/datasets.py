@@ -1,0 +1,145 @@
+"""From a `--data` argument to examples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pc_adv.core.arrays import ARRAY_SUFFIXES, allocate, read_arrays
+from pc_adv.core.errors import InputError, require_choice, require_count
+from pc_adv.core.examples import Examples
+from pc_adv.core.terminal import tell
+from pc_adv.data import published
+from pc_adv.data.class_folders import is_visible, list_class_files, read_class_files
+from pc_adv.data.shapes import procedural_shapes
+
+PAPER_POINTS = 1024
+TEST_FRACTION = 0.2
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Data that has been found but not read. `splits` is empty if it is one undivided set."""
+
+    read: Callable[[str | None], Examples]
+    splits: frozenset[str] = frozenset(("train", "test"))
+
+
+def load_data(
+    source: str | Path,
+    split: str = "test",
+    *,
+    points: int | None = None,
+    up: str | None = None,
+    variant: str | None = None,
+) -> Examples:
+    """One split of a data set. A lone file, or a folder that has no splits, is returned whole.
+
+    Args:
+        source: "modelnet40" or "modelnet10" (downloaded once), "shapes" (synthetic), a folder in a published
+            layout or with one subfolder for each class, or an `.h5` or `.npz` file with `data` and `label`.
+        split: "train" or "test".
+        points: At most this many points a cloud. By default 1024, but a lone file is used as stored.
+        up: The vertical axis of the files in class folders.
+        variant: ScanObjectNN's; "obj_bg" by default.
+    """
+    require_choice("split", split, ("train", "test"))
+    found = _find(source, points, up, variant)
+    if found.splits and split not in found.splits:
+        raise InputError(f"{source} has no {split} split. Add one, or name the folder of the split that it has.")
+    return found.read(split if found.splits else None)
+
+
+def load_splits(
+    source: str | Path, *, points: int | None = None, up: str | None = None, variant: str | None = None
+) -> tuple[Examples, Examples]:
+    """The training and test examples. Data with no test split gives up a fixed fifth of each class for one.
+
+    The arguments are those of `load_data`.
+    """
+    found = _find(source, points, up, variant)
+    if found.splits == {"test"}:
+        raise InputError(f"{source} has a test split but no train split.")
+    if "test" in found.splits:
+        return found.read("train"), found.read("test")
+    training, test = found.read("train" if found.splits else None).split(TEST_FRACTION)
+    tell(f"{source} has no test split, so {len(test):,} examples are held out as one.")
+    return training, test
+
+
+def _find(source: str | Path, points: int | None, up: str | None, variant: str | None) -> _Source:
+    if points is not None:
+        require_count("points", points, minimum=2)
+    count, name = points or PAPER_POINTS, str(source).lower()
+    path = Path(source)
+    if not path.exists() and name in published.DOWNLOADS:
+        path = published.DOWNLOADS[name].fetch()
+    path = _unwrapped(path)
+    is_scanobjectnn = published.is_scanobjectnn_layout(path)
+    is_class_folder = path.is_dir() and not is_scanobjectnn and not published.is_pointnet_layout(path)
+    if path.exists() or name == "shapes":
+        if variant and not is_scanobjectnn:
+            raise InputError(f"--variant chooses among ScanObjectNN's files, and {source} has none.")
+        if up and not is_class_folder:
+            raise InputError(f"--up is for folders of cloud files. The arrays in {source} are used as stored.")
+
+    if is_class_folder and (files := list_class_files(path)):
+        splits = frozenset(file.split for file in files if file.split)
+        return _Source(lambda split: read_class_files(path, files, split, count, up), splits)
+    if is_scanobjectnn:
+        return _Source(lambda split: _first_points(published.read_scanobjectnn(path, str(split), variant), count))
+    if published.is_pointnet_layout(path):
+        return _Source(lambda split: _first_points(published.read_pointnet_layout(path, str(split)), count))
+    if path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES:
+        return _Source(lambda _: _read_lone_file(path, points), frozenset())
+    if name == "shapes":
+        return _Source(lambda split: procedural_shapes(str(split), count))
+    if name == "scanobjectnn":
+        raise InputError(
+            "ScanObjectNN needs a signed agreement: get h5_files.zip through "
+            "https://github.com/hkust-vgd/scanobjectnn, unpack it, and pass its folder as --data."
+        )
+    raise InputError(
+        f"{source} {'holds no data set' if path.exists() else 'does not exist'}. --data takes modelnet40, modelnet10, "
+        "shapes, a folder in a published layout or with a subfolder of cloud files for each class, "
+        "or an .h5 or .npz file."
+    )
+
+
+def _unwrapped(path: Path) -> Path:
+    """The folder itself, or the one that an archive put inside it."""
+    entries = [entry for entry in path.glob("*") if is_visible(Path(entry.name))] if path.is_dir() else []
+    if len(entries) != 1 or not entries[0].is_dir() or entries[0].name.lower() in ("train", "test"):
+        return path
+    inner = entries[0]
+    is_published = published.is_pointnet_layout(inner) or published.is_scanobjectnn_layout(inner)
+    # With files or splits straight below it, it is the only class and no wrapper.
+    holds_classes = any(child.name.lower() not in ("train", "test") for child in inner.glob("*/"))
+    return inner if is_published or holds_classes else path
+
+
+def _check_clouds(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or shape[1] < 3:
+        raise InputError(f"{name}: data must be [examples, points, 3], but each example has shape {list(shape)}.")
+    if shape[0] == 3 and shape[1] > 9:
+        raise InputError(f"{name}: data is [examples, 3, points]. Transpose it to [examples, points, 3].")
+
+
+def _first_points(examples: Examples, count: int) -> Examples:
+    """As PointNet's code does. These layouts store their points in an order that suits it."""
+    _check_clouds(examples.name, examples.shape)
+    return examples.cropped(slice(count))
+
+
+def _read_lone_file(path: Path, points: int | None) -> Examples:
+    clouds, labels, class_names = read_arrays([path])
+    _check_clouds(str(path), clouds.shape[1:])
+    if points is not None and points < clouds.shape[1]:
+        # A user's points may be stored in scan order, where the first ones are only a part of the shape.
+        kept = np.random.default_rng(0).permutation(clouds.shape[1])[:points]
+        thinned = allocate((len(clouds), points, clouds.shape[2]))
+        for cloud, target in zip(clouds, thinned, strict=True):
+            target[:] = cloud[kept]
+        clouds = thinned
+    return Examples(clouds, labels, class_names=class_names, name=path.name)

@@ -1,0 +1,190 @@
+"""Points from text tables, as scanners and spreadsheets write them."""
+
+import csv
+import math
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from pc_adv.core.errors import InputError
+from pc_adv.data.limits import MAX_POINTS, check_count
+
+# On a tie the earlier wins: beside any other separator, a comma is a decimal comma.
+_SEPARATORS = (";", "\t", "|", " ", ",")
+_SAMPLE_LINES = 200
+_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "-nan(ind)", "1.#qnan", "-1.#ind")
+_AXIS_WORDS = ({"x", "easting", "east"}, {"y", "northing", "north"}, {"z", "elevation", "elev", "height", "altitude"})
+_NOT_A_POSITION = {"normal", "norm", "n", "pixel", "sigma", "error", "std"}
+_TITLE_CURE = "Start a title or a note with #."
+
+Line = tuple[int, str]
+
+
+def read_table(path: Path) -> np.ndarray:
+    """The x, y and z columns as float64 `[points, 3]`, with NaN for a missing value.
+
+    They are the columns that a header calls so, or else the first three that hold numbers, a row counter aside.
+    """
+    _check_length(path)
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        stripped = ((number, line.rstrip("\r\n")) for number, line in enumerate(file, 1))
+        lines = (line for line in stripped if line[1].strip(' \t,;|"\x1a'))
+        sample = list(islice(lines, _SAMPLE_LINES))
+        layout = _Layout.of(sample)
+        values = array("d")
+        for number, line in _uncommented(chain(sample[layout.first_row :], lines)):
+            values.extend(layout.point(number, line))
+    return np.frombuffer(values).reshape(-1, 3)
+
+
+def _check_length(path: Path) -> None:
+    if path.stat().st_size > MAX_POINTS:
+        with path.open("rb") as file:
+            lines = sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 24), b""))
+        if lines > MAX_POINTS + _SAMPLE_LINES:
+            check_count(lines, "lines")
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("#", "//", "%")) and not line.upper().startswith("#N/A")
+
+
+def _uncommented(lines: Iterator[Line]) -> Iterator[Line]:
+    return (line for line in lines if not _is_comment(line[1]))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return line.replace('"', "").split()
+    return (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if '"' in line else line.split(separator)
+    )
+
+
+def _number(cell: str) -> float | None:
+    """The cell's value, NaN if it is marked as missing, and None if it is text."""
+    try:
+        return float(cell)
+    except ValueError:
+        cell = cell.strip().replace("\N{MINUS SIGN}", "-")
+    if cell.lower() in _MISSING:
+        return math.nan
+    try:
+        # A comma at either end is a separator beside a space, and no decimal comma.
+        return None if cell[0] == "," or cell[-1] == "," else float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _numeric_columns(cells: list[str]) -> tuple[int, ...]:
+    return tuple(column for column, cell in enumerate(cells) if cell.strip() and _number(cell) is not None)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where the points are in a table, judged from its first lines."""
+
+    separator: str
+    first_row: int
+    width: int
+    columns: tuple[int, ...]
+
+    @classmethod
+    def of(cls, sample: list[Line]) -> "_Layout":
+        if any("\0" in line for _, line in sample):
+            raise InputError("it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8).")
+        tables = {separator: _rows_of_numbers(sample, separator) for separator in _SEPARATORS}
+        separator = max(_SEPARATORS, key=lambda separator: len(tables[separator]))
+        rows = tables[separator]
+        if not rows:
+            example = f" (line {sample[-1][0]} is {sample[-1][1][:60]!r})" if sample else ""
+            raise InputError(
+                f"no row has three numbers{example}. Write x, y and z on each row, without units or thousands marks."
+            )
+        usual = Counter(map(_numeric_columns, rows.values())).most_common(1)[0][0]
+        usual_rows = [cells for cells in rows.values() if _numeric_columns(cells) == usual]
+        _check_commas(usual_rows, separator)
+
+        # Rows with missing or broken values may come first; they are data all the same.
+        first_row = min(position for position, cells in rows.items() if _numeric_columns(cells) == usual)
+        while first_row and _looks_like_data(sample[first_row - 1][1], separator, usual):
+            first_row -= 1
+        header = sample[first_row - 1][1] if first_row else ""
+        columns = _named_columns(header, separator, usual_rows[0]) or _leading_columns(usual_rows, usual)
+        return cls(separator, first_row, usual[-1] + 1, columns)
+
+    def point(self, number: int, line: str) -> list[float]:
+        cells = _cells(line, self.separator)
+        if len(cells) < max(self.width, max(self.columns) + 1):
+            raise InputError(
+                f"line {number} ({line[:60]!r}) has fewer columns than the others, so the file may be cut off. "
+                + _TITLE_CURE
+            )
+        point = []
+        for column in self.columns:
+            value = _number(cells[column])
+            if value is None:
+                raise InputError(f"line {number} has {cells[column][:40]!r} where a number belongs. {_TITLE_CURE}")
+            point.append(value)
+        return point
+
+
+def _rows_of_numbers(sample: list[Line], separator: str) -> dict[int, list[str]]:
+    rows = {position: _cells(line, separator) for position, (_, line) in enumerate(sample) if not _is_comment(line)}
+    return {position: cells for position, cells in rows.items() if len(_numeric_columns(cells)) >= 3}
+
+
+def _looks_like_data(line: str, separator: str, numeric: tuple[int, ...]) -> bool:
+    """Whether most of the columns that hold numbers elsewhere do so here."""
+    found = set(_numeric_columns(_cells(line, separator))) & set(numeric)
+    return not _is_comment(line) and 2 * len(found) > len(numeric)
+
+
+def _check_commas(rows: list[list[str]], separator: str) -> None:
+    cells = [cell.strip() for row in rows for cell in row]
+    # "-0,5" and "1,05", split at the comma, leave whole numbers that nobody writes.
+    has_halves = any(re.fullmatch(r"-0|0\d+", cell) for row in rows for cell in row[1:])
+    if separator == "," and has_halves and len(rows[0]) > 3 and not any("." in cell for cell in cells):
+        raise InputError("commas seem to be both its separator and its decimal mark. Export it with semicolons.")
+    numbers = [cell for cell in cells if _number(cell) is not None]
+    with_comma = next((cell for cell in numbers if "," in cell), None)
+    with_point = next((cell for cell in numbers if "." in cell), None)
+    if with_comma and with_point:
+        raise InputError(
+            f"it has both {with_comma!r} and {with_point!r}, so its decimal mark is unclear. "
+            "Export it without thousands marks."
+        )
+
+
+def _named_columns(header: str, separator: str, row: list[str]) -> tuple[int, ...] | None:
+    """The columns that the header calls x, y and z, as in "X", "//X", "x (m)", "pos_x" or "Easting"."""
+    header = re.sub(r"\(.*?\)|\[.*?]", "", header.lstrip(" #/%"))
+    names = _cells(header, separator)
+    if separator == " " and len(names) != len(row):
+        names = re.split(r"\s*[,;]\s*", header.strip())
+    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower() for name in names)
+    words = [set(re.findall(r"[^\W\d_]+", name)) for name in spaced]
+    columns = []
+    for axis in _AXIS_WORDS:
+        named = [column for column, name in enumerate(words) if name & axis and not name & _NOT_A_POSITION]
+        if not named:
+            return None
+        # Of several, the plainest: "z" before "height", and that before "antenna height".
+        columns.append(min(named, key=lambda column: sum(map(len, words[column]))))
+    if len(set(columns)) < 3:
+        return None
+    # R leaves its column of row names out of the header.
+    shift = 1 if len(row) == len(names) + 1 and row[0].strip() == "1" else 0
+    return tuple(column + shift for column in columns)
+
+
+def _leading_columns(rows: list[list[str]], numeric: tuple[int, ...]) -> tuple[int, ...]:
+    first = [row[numeric[0]].strip() for row in rows]
+    counts_rows = len(rows) > 2 and all(map(str.isdecimal, first)) and bool(np.all(np.diff(list(map(int, first))) > 0))
+    return numeric[1:4] if counts_rows and len(numeric) > 3 else numeric[:3]

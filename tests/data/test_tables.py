@@ -1,0 +1,114 @@
+"""One cloud, written as scanners and spreadsheets write it, must read the same."""
+
+import numpy as np
+import pytest
+
+from pc_adv import InputError, read_cloud
+from pc_adv.data import tables
+from tests.helpers import normal
+
+POINTS = normal(230, 3).astype(float).round(4)
+
+
+def rows(template, points=POINTS):
+    return "".join(template.format(x=x, y=y, z=z, i=i, n=i + 1) + "\n" for i, (x, y, z) in enumerate(points))
+
+
+SPACES, COMMAS, SEMICOLONS = rows("{x} {y} {z}"), rows("{x},{y},{z}"), rows("{x};{y};{z}").replace(".", ",")
+SAME = {
+    "aligned": rows("  {x:10.4f}\t {y:10.4f}   {z:10.4f}  "),
+    "commas and spaces": rows("{x}, {y}, {z}"),
+    "decimal commas": "X;Y;Z\n" + SEMICOLONS,
+    "decimal commas in tabs": rows("{x}\t{y}\t{z}").replace(".", ","),
+    "decimal commas in spaces": SPACES.replace(".", ","),
+    "quoted decimal commas": rows('"{x}","{y}","{z}"').replace(".", ","),
+    "bars": rows("{x}|{y}|{z}"),
+    "exponents": rows("{x:.6E} {y:+.6e} {z:.6e}"),
+    "typographic minus": COMMAS.replace("-", "\N{MINUS SIGN}"),
+    "CRLF and byte-order mark": "\ufeff" + COMMAS.replace("\n", "\r\n"),
+    "CR": COMMAS.replace("\n", "\r"),
+    "no last newline": SPACES.strip(),
+    "title and header": "Scan 12 of 2024-01-05, room 3\n\nx,y,z\n" + COMMAS,
+    "title with three numbers": "Scan 2024 01 05\n" + SPACES,
+    "padded title": "sep=;\nSite survey;;\n;;\nx;y;z\n" + SEMICOLONS + ";;\n;;\n",
+    "header and units": "id,z,x,y\n,m,m,m\n" + rows("{n},{z},{x},{y}"),
+    "repeated header": "x,y,z\n" + rows("{x},{y},{z}", POINTS[:99]) + "x,y,z\n" + rows("{x},{y},{z}", POINTS[99:]),
+    "count line": "230\n" + rows("{x} {y} {z} -1024 200 10 10"),
+    "comments and empty rows": "# by a scanner\n" + SPACES.replace("\n", "\n\n# note\n", 3),
+    "colours and normals": rows("{x} {y} {z} 255 0 {i} 0.1 0.2 0.3"),
+    "trailing separator": rows("{x},{y},{z},"),
+    "text column": "name,x,y,z,note\n" + rows('P{n},{x},{y},{z},"kerb, left"'),
+    "notes on some rows": rows("{x} {y} {z} kerb", POINTS[:9]) + rows("{x} {y} {z}", POINTS[9:]),
+    "optional column": rows("{x},{y},{z},", POINTS[:9]) + rows("{x},{y},{z},7", POINTS[9:]),
+    "pandas index": ",x,y,z\n" + rows("{i},{x},{y},{z}"),
+    "R row names": '"z" "y" "x"\n' + rows('"{n}" {z} {y} {x}'),
+    "point numbers without a header": rows("{n},{x},{y},{z}"),
+    "columns in another order": "Intensity\tZ (m)\tnormal_x\tX (m)\tY (m)\n" + rows("0.5\t{z}\t0.1\t{x}\t{y}"),
+    "CloudCompare": "//Z,Y,X\n230\n" + rows("{z},{y},{x}"),
+    "survey": "Point;Northing;Easting;Elevation\n" + rows("{n};{y};{x};{z}"),
+    "far from the origin": rows("{x:.4f} {y:.4f} {z:.4f}", POINTS + np.array([665187, 5648349, 241])),
+    "millimetres": rows("{x:.0f},{y:.0f},{z:.0f},0,10,200", POINTS * 1e4),
+}
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "cloud.csv").write_bytes(text.encode(encoding))
+    return read_cloud("cloud.csv")
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_variants_read_the_same(tmp_path, variant):
+    centred = POINTS - POINTS.mean(axis=0)
+    cloud = read(tmp_path, SAME[variant])
+    np.testing.assert_allclose(cloud.points, centred / np.linalg.norm(centred, axis=1).max(), atol=1e-6)
+    assert cloud.dropped == 0
+
+
+def test_a_title_in_a_legacy_encoding_does_no_harm(tmp_path):
+    assert len(read(tmp_path, "Höhe über NN\n" + SEMICOLONS, "cp1252").points) == 230
+
+
+@pytest.mark.parametrize("hole", ["nan,nan,nan", "1,NaN,2", "1,,2", "inf,0,0", "#N/A,#N/A,#N/A", "1,2,"])
+def test_missing_points_are_dropped_and_counted(tmp_path, hole):
+    cloud = read(tmp_path, f"x,y,z\n{hole}\n{COMMAS}{hole}\n")
+    assert cloud.dropped == 2
+    np.testing.assert_array_equal(cloud.points, read(tmp_path, COMMAS).points)
+
+
+def test_a_depth_frame_that_starts_with_many_nan_rows(tmp_path):
+    cloud = read(tmp_path, "nan nan nan\n" * 500 + SPACES)
+    assert (len(cloud.points), cloud.dropped) == (230, 500)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n \n", "no row has three numbers"),
+        ("x,y,z\n", "no row has three numbers"),
+        (rows("{x} {y}"), "no row has three numbers"),
+        (SPACES + "0.5 0.2", "line 231 .* cut off"),
+        (rows("{x} {y} {z} 1 2 3") + "0.5 0.2 0.", "line 231 .* cut off"),
+        (COMMAS + "0.5,abc,1\n", "line 231 has 'abc'"),
+        ("0.5,abc,1\n" + COMMAS, "line 1 has 'abc'"),
+        (COMMAS.replace(".", ","), "both its separator and its decimal mark"),
+        ("1,200;3.5;4\n" + rows("{x};{y};{z}"), "decimal mark is unclear"),
+        (rows("665.187,5{n};5.648.349,{n};241,{n}"), "thousands marks"),
+        (rows("{n};665.187,5{n};5.648.349,{n};241,{n};7"), "thousands marks"),
+        ("nan nan nan\n" * 5, "every point in it is NaN"),
+        ("665187.1 2 3\n" * 7, "in one place"),
+    ],
+)
+def test_what_cannot_be_read_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"cloud.csv: .*{message}"):
+        read(tmp_path, text)
+
+
+def test_utf16_is_named(tmp_path):
+    with pytest.raises(InputError, match="not UTF-8"):
+        read(tmp_path, SPACES, "utf-16")
+
+
+def test_too_many_lines_are_refused_before_parsing(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_Layout", None)
+    with pytest.raises(InputError, match="20,001,000 lines, over the limit"):
+        read(tmp_path, "\n" * 20_001_000)
