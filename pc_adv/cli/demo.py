@@ -1,0 +1,80 @@
+"""What `pc-adv train` does without data: a small model, trained plainly and adversarially, side by side."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pc_adv.cli.pictures import PICTURE_FILE, Row, draw_attack, one_of_each_class
+from pc_adv.core.attacks.base import run_attack
+from pc_adv.core.attacks.pgd import PGD
+from pc_adv.core.commands import display
+from pc_adv.core.examples import Examples
+from pc_adv.core.terminal import tell
+from pc_adv.core.training.folder import numbered_names
+from pc_adv.core.victims import Victim
+from pc_adv.training.architecture import build_classifier
+from pc_adv.training.recipes import CloudRecipe, get_recipe
+from pc_adv.training.run import threat_for_testing, train
+
+POINTS = 256
+ARCHITECTURE = {
+    "pooling": "deepsym",
+    "pooling_options": {"widths": [32, 8]},
+    "widths": [32, 64],
+    "head_widths": [64],
+}
+RECIPE_CHANGES = {"epochs": 8, "learning_rate": 5e-3, "coarse_share": 0.0}
+_PLAIN, _ADVERSARIAL = "Plain training", "Adversarial training"
+_REAL_COMMAND = "pc-adv train --data modelnet40 --pooling max"
+
+
+def run_demo(
+    architecture: dict[str, Any],
+    training: Examples,
+    test: Examples,
+    recipe: CloudRecipe,
+    out: Path | None,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Train the recipe into `out` and its plain twin into `out/plain`, attack both, and draw the attacks."""
+    out = out or next(path for path in numbered_names(Path("runs", "demo")) if not path.exists())
+    tell("No --data was given, so this is a demo on synthetic shapes.")
+    jobs = {_ADVERSARIAL if recipe.epsilon else _PLAIN: (recipe, out, overwrite)}
+    if recipe.epsilon:
+        jobs[_PLAIN] = (
+            replace(recipe, name="plain", epsilon=0.0, jitter=get_recipe("plain").jitter),
+            out / "plain",
+            True,
+        )
+
+    threat = threat_for_testing(recipe)
+    victims, results = {}, {}
+    for title, (settings, folder, replaces) in jobs.items():
+        tell(f"{title}:")
+        model = build_classifier(architecture, training.classes, training.shape[0], recipe.seed)
+        results[title] = train(model, training, test, settings, out=folder, threat=threat, overwrite=replaces).result
+        victims[title] = Victim(model)
+
+    titles = sorted(jobs, reverse=True)
+    both_right = np.all([result.clean_predictions == result.labels for result in results.values()], axis=0)
+    shown = test.subset(one_of_each_class(test.labels, both_right))
+    rows = []
+    for title in titles:
+        outcome = run_attack(
+            PGD(), victims[title], threat, shown.inputs(), shown.labels, seed=recipe.seed, indices=shown.indices
+        )
+        rows.append(Row(f"Attacked after\n{title.lower()}", outcome.adversarial, outcome.predictions))
+    picture, headline = out / PICTURE_FILE, results[titles[-1]]
+    draw_attack(picture, shown, rows, headline)
+
+    if as_json:
+        extras = {"plain": results[_PLAIN].summary(), "synthetic": True, "run": str(out), "picture": str(picture)}
+        display.print_json(headline.summary() | extras)
+    else:
+        display.print_accuracies({title: results[title].summary() for title in titles})
+        display.print_line(f"Clean and adversarial clouds: {picture}")
+        display.print_line("These shapes are synthetic, and the figures say nothing about real data. For that, run:")
+        display.print_line(f"  {_REAL_COMMAND}")

@@ -1,0 +1,112 @@
+"""`pc-adv train`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pc_adv.cli.options import DATA_HELP, FolderUp, Variant
+from pc_adv.core.commands import display, options, runner
+from pc_adv.core.errors import InputError
+
+_FROM_RECIPE = " By default the recipe's."
+
+
+def train(
+    data: Annotated[str | None, typer.Option(help=DATA_HELP + " Without it, a demo runs on synthetic shapes.")] = None,
+    backbone: Annotated[str | None, typer.Option(help="pointnet (the default), deepsets or dss.")] = None,
+    pooling: Annotated[
+        str | None,
+        typer.Option(
+            help="deepsym (the default), max, sum, median, att, att-gate, pma, fspool, softpool or module:Class."
+        ),
+    ] = None,
+    pooling_options: Annotated[
+        str | None, typer.Option(metavar="JSON", help="""The pooling's arguments, such as '{"widths": [128, 16]}'.""")
+    ] = None,
+    recipe: Annotated[str, typer.Option(help="fast, paper, plain, or a run's settings.json to repeat it.")] = "fast",
+    epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the data." + _FROM_RECIPE)] = None,
+    points: Annotated[
+        int | None, typer.Option(min=2, help="Points a cloud. By default 1024; all, for a lone file.")
+    ] = None,
+    epsilon: Annotated[
+        float | None, typer.Option(min=0, help="The attack's radius; 0 trains plainly." + _FROM_RECIPE)
+    ] = None,
+    norm: Annotated[str | None, typer.Option(help="inf or 2." + _FROM_RECIPE)] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="The training attack's steps." + _FROM_RECIPE)] = None,
+    step_size: Annotated[float | None, typer.Option(help="Their length, as a share of epsilon." + _FROM_RECIPE)] = None,
+    rotate: Annotated[
+        bool | None, typer.Option("--rotate/--no-rotate", help="Turn clouds about the vertical." + _FROM_RECIPE)
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(min=2, help="Examples a step." + _FROM_RECIPE)] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Its highest value." + _FROM_RECIPE)] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Seed for every random draw." + _FROM_RECIPE)] = None,
+    limit: options.Limit = None,
+    up: FolderUp = None,
+    variant: Variant = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run's folder. By default a new one under runs.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train a classifier, adversarially by default, and attack it on the test set.
+
+    If it is stopped, the same command resumes it from its last epoch.
+    """
+    given_options = _parse_options(pooling_options)
+    runner.start_tensorflow()
+    import pc_adv._api as api
+    from pc_adv.cli import demo
+    from pc_adv.training.architecture import build_classifier, choose_architecture
+    from pc_adv.training.recipes import read_settings
+
+    changes = {
+        "epochs": epochs,
+        "epsilon": epsilon,
+        "norm": norm and norm.lower(),
+        "steps": steps,
+        "step_size": step_size,
+        "rotate": rotate,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "seed": seed,
+    }
+    stored = read_settings(recipe)
+    is_demo = data is None
+    if is_demo and stored:
+        raise InputError(f"Repeating {recipe} needs its --data too. A run stores its data's name and hash, not a path.")
+    defaults = demo.RECIPE_CHANGES if is_demo else {}
+    resolved = api.get_recipe(
+        recipe, **defaults | {name: value for name, value in changes.items() if value is not None}
+    )
+    architecture = choose_architecture(demo.ARCHITECTURE if is_demo else stored.get("model", {}), backbone, pooling)
+    architecture["pooling_options"] |= given_options
+    build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.
+
+    usual_points = demo.POINTS if is_demo else stored["data"]["shape"][0] if "data" in stored else None
+    splits = api.load_splits(data or "shapes", points=points or usual_points, up=up and up.lower(), variant=variant)
+    training, test = (examples.cropped(slice(None), slice(3)) for examples in splits)
+    if points and training.shape[0] < points:
+        raise InputError(f"--points is {points}, but {data} has only {training.shape[0]} a cloud. Lower it.")
+
+    if is_demo:
+        demo.run_demo(architecture, training, test.sample(limit, resolved.seed), resolved, out, overwrite, as_json)
+        return
+    model = build_classifier(architecture, training.classes, training.shape[0], resolved.seed)
+    run = api.train(model, training, test, resolved, out=out, limit=limit, overwrite=overwrite)
+    if as_json:
+        display.print_json({**run.result.summary(), "run": str(run.folder)})
+    else:
+        display.print_accuracies({str(run.folder): run.result.summary()})
+
+
+def _parse_options(text: str | None) -> dict[str, Any]:
+    try:
+        parsed = json.loads(text or "{}")
+    except ValueError:
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise InputError(f"""--pooling-options must be a JSON object, such as '{{"remap": true}}', not {text}.""")
+    return parsed

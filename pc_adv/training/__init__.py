@@ -1,0 +1,1 @@
+"""Recipes for point clouds, and the function that runs one."""

@@ -1,0 +1,126 @@
+"""Named training settings for point clouds."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pc_adv.core.errors import InputError, require_count, require_number
+from pc_adv.core.files import read_json
+from pc_adv.core.training.folder import SETTINGS_FILE
+from pc_adv.core.training.recipe import Recipe
+from pc_adv.data import augmentation
+
+PAPER_EPSILON = 0.05
+_SHORTEST_STEP = 0.1  # As in the paper's Equation 13.
+
+
+@dataclass(frozen=True, kw_only=True)
+class CloudRecipe(Recipe):
+    """A recipe with augmentation for clouds.
+
+    Attributes:
+        rotate: Turn each training cloud about the vertical (Y) axis.
+        jitter: The standard deviation of the noise on each coordinate.
+        coarse_points: In the first epochs each step sees this many of a cloud's points, freshly drawn.
+        coarse_share: The share of the epochs, rounded down, that does so.
+    """
+
+    domain = "clouds"
+    rotate: bool
+    jitter: float
+    coarse_points: int
+    coarse_share: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.rotate, bool):
+            raise InputError(f"rotate must be true or false, not {self.rotate!r}.")
+        require_number("jitter", self.jitter)
+        require_count("coarse_points", self.coarse_points)
+        require_number("coarse_share", self.coarse_share, below=1)
+
+    def epoch_shape(self, epoch: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+        is_coarse = epoch < self.epochs_in(self.coarse_share)
+        return (min(shape[0], self.coarse_points), *shape[1:]) if is_coarse else shape
+
+    def augment(self, inputs: np.ndarray, epoch: int, random: np.random.Generator) -> np.ndarray:
+        points = self.epoch_shape(epoch, inputs.shape[1:])[0]
+        if points < inputs.shape[1]:
+            inputs = augmentation.random_subset(inputs, points, random)
+        if self.rotate:
+            inputs = augmentation.rotate_about_y(inputs, random)
+        return augmentation.jitter(inputs, self.jitter, random) if self.jitter else inputs
+
+
+# Section 4.1 and appendix B.1, on PointNet's schedule. Unlike the paper it holds out validation data, for the log only.
+_PAPER = CloudRecipe(
+    name="paper",
+    epochs=250,
+    batch_size=32,
+    learning_rate=1e-3,
+    schedule="staircase",
+    weight_decay=0.0,
+    epsilon=PAPER_EPSILON,
+    norm="inf",
+    steps=7,
+    step_size=None,
+    clean_share=0.0,
+    validation_fraction=0.05,
+    keep="last",
+    seed=0,
+    rotate=True,
+    jitter=0.01,
+    coarse_points=256,
+    coarse_share=0.0,
+)
+_FAST = replace(
+    _PAPER,
+    name="fast",
+    epochs=20,
+    learning_rate=2e-3,
+    schedule="cosine",
+    weight_decay=0.05,
+    steps=3,
+    step_size=0.5,
+    clean_share=0.05,
+    keep="best",
+    rotate=False,
+    jitter=0.0,
+    coarse_share=0.85,
+)
+_PLAIN = replace(_FAST, name="plain", epsilon=0.0, jitter=0.01)
+RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN)}
+
+
+def read_settings(source: str | Path) -> dict[str, Any]:
+    """A run's stored settings, from its `settings.json` or its folder. Empty for a recipe's name."""
+    if source in RECIPES:
+        return {}
+    path = Path(source) / SETTINGS_FILE if Path(source).is_dir() else Path(source)
+    if not path.is_file():
+        raise InputError(f"recipe must be one of {', '.join(RECIPES)} or a run's {SETTINGS_FILE}, not {str(source)!r}.")
+    settings = read_json(path)
+    if not isinstance(settings.get("recipe"), dict):
+        raise InputError(f"{path} holds no recipe. Give a run's {SETTINGS_FILE} or a checkpoint's card.json.")
+    return settings
+
+
+def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
+    """A named recipe ("fast", "paper" or "plain") or the one that a run stored, with some settings changed.
+
+    Changing `steps` alone rescales a fixed `step_size`, so that the attack still travels as far.
+
+    >>> get_recipe("paper", steps=20, rotate=False).epochs
+    250
+    """
+    settings = read_settings(source)
+    try:
+        base = CloudRecipe(**settings["recipe"]) if settings else RECIPES[str(source)]
+        recipe = replace(base, **changes)
+    except TypeError as error:
+        raise InputError(f"The recipe {source} cannot be built: {str(error).partition(') ')[2] or error}.") from error
+    if base.step_size and recipe.steps != base.steps and "step_size" not in changes:
+        return replace(recipe, step_size=max(base.step_size * base.steps / recipe.steps, _SHORTEST_STEP))
+    return recipe

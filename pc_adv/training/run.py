@@ -1,0 +1,72 @@
+"""Training a point-cloud classifier."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+
+from pc_adv.backbones.classifier import PointCloudClassifier
+from pc_adv.core.errors import InputError
+from pc_adv.core.examples import Examples
+from pc_adv.core.threats import LinfBall, NormBall
+from pc_adv.core.training.run import Run, run_training
+from pc_adv.core.victims import Victim
+from pc_adv.training.recipes import PAPER_EPSILON, CloudRecipe, get_recipe
+
+
+def threat_for_testing(recipe: CloudRecipe) -> NormBall:
+    """The threat that a run was trained for, or the paper's if it was trained for none."""
+    return recipe.threat() if recipe.epsilon else LinfBall(PAPER_EPSILON)
+
+
+def train(
+    model: keras.Model,
+    training: Examples,
+    test: Examples,
+    recipe: CloudRecipe | str = "fast",
+    *,
+    out: str | Path | None = None,
+    threat: NormBall | None = None,
+    limit: int | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    overwrite: bool = False,
+) -> Run:
+    """Train `model` in place, store it, and attack the stored weights with PGD-200. A killed run resumes.
+
+    Args:
+        model: Any Keras model from `[batch, points, 3]` to logits.
+        training: Validation is held out from these.
+        test: Used once, after the epoch has been chosen.
+        out: The run's folder. By default a new one under `runs`.
+        threat: The test attack's. By default the recipe's, or L-infinity 0.05 after plain training.
+        limit: Test on a seeded sample of this size.
+        callbacks: Passed to `fit`. They see `val_accuracy` and `val_robust_accuracy`.
+        overwrite: Replace the run that is in `out`.
+    """
+    recipe = get_recipe(recipe) if isinstance(recipe, str) else recipe
+    if len(training.shape) != 2 or training.shape[1] != 3:
+        raise InputError(f"Training takes clouds of shape [points, 3], not {list(training.shape)}.")
+    victim = Victim(model)
+    fixed_points = victim.input_shape and victim.input_shape[0]
+    if fixed_points and recipe.epoch_shape(0, training.shape)[0] < fixed_points:
+        raise InputError(
+            f"The model takes exactly {fixed_points} points, but the recipe starts on fewer. Set its coarse_share to 0."
+        )
+    if isinstance(model, PointCloudClassifier):
+        architecture = model.architecture()
+        name = f"{model.backbone}-{architecture['pooling'].rpartition(':')[2]}"
+    else:
+        architecture, name = {"class": type(model).__name__}, "model"
+    return run_training(
+        victim,
+        training,
+        test,
+        recipe,
+        architecture=architecture,
+        test_threat=threat or threat_for_testing(recipe),
+        out=None if out is None else Path(out),
+        default_name=f"{name}-{recipe.name}",
+        limit=limit,
+        callbacks=callbacks,
+        overwrite=overwrite,
+    )

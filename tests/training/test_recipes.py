@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from pc_adv import InputError, get_recipe
+from tests.helpers import normal
+
+
+def test_the_paper_recipe_is_pointnets_schedule_with_pgd_7():
+    recipe = get_recipe("paper")
+    assert (recipe.epochs, recipe.batch_size, recipe.epsilon, recipe.rotate) == (250, 32, 0.05, True)
+    assert (recipe.attack().steps, recipe.attack().relative_step, recipe.is_attacked(0)) == (7, 1 / 7, True)
+    assert recipe.epoch_shape(0, (1024, 3)) == (1024, 3)
+    optimizer = recipe.optimizer(steps_per_epoch=300)
+    assert (optimizer.epsilon, optimizer.weight_decay) == (1e-8, None)
+    for step, rate, momentum in [(0, 1e-3, 0.5), (6249, 1e-3, 0.5), (6250, 7e-4, 0.75), (10**6, 1e-5, 0.99)]:
+        optimizer.iterations.assign(step)
+        assert (float(optimizer.learning_rate), float(recipe.norm_momentum(step))) == pytest.approx((rate, momentum))
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "share"), [("paper", 1, 1), ("paper", 20, 0.1), ("fast", 1, 1.5), ("fast", 50, 0.1)]
+)
+def test_changing_the_steps_keeps_the_ball_within_reach(name, steps, share):
+    assert get_recipe(name, steps=steps).attack().relative_step == pytest.approx(share)
+
+
+def test_the_cosine_schedule_warms_up_and_ends_at_zero():
+    recipe = get_recipe(epochs=10, learning_rate=0.01)
+    optimizer = recipe.optimizer(steps_per_epoch=20)
+    for step, rate in [(0, 0), (5, 0.005), (10, 0.01), (105, 0.005), (200, 0)]:
+        optimizer.iterations.assign(step)
+        assert float(optimizer.learning_rate) == pytest.approx(rate, abs=1e-7)
+
+
+@pytest.mark.parametrize("epochs", [1, 2, 30])
+def test_however_short_a_run_it_ends_attacked_and_at_full_size(epochs):
+    recipe = get_recipe(epochs=epochs)
+    assert recipe.is_attacked(epochs - 1)
+    assert recipe.epoch_shape(epochs - 1, (1024, 3)) == (1024, 3)
+    assert not get_recipe("plain", epochs=epochs).is_attacked(epochs - 1)
+
+
+def test_coarse_epochs_see_fresh_subsets_of_the_real_points():
+    clouds, random, recipe = normal(2, 400, 3), np.random.default_rng(0), get_recipe(coarse_points=100)
+    first, second = (recipe.augment(clouds, 0, random) for _ in range(2))
+    assert len({*map(tuple, first[1])} & {*map(tuple, clouds[1])}) == first.shape[1] == 100
+    assert not np.array_equal(first, second)
+
+
+def test_rotation_is_about_the_vertical_and_jitter_is_clipped():
+    clouds, random = np.tile(normal(1, 50, 3), (400, 1, 1)), np.random.default_rng(0)
+    turned = get_recipe("paper", jitter=0.0).augment(clouds, 0, random)
+    np.testing.assert_array_equal(turned[..., 1], clouds[..., 1])
+    np.testing.assert_allclose(turned[0] @ turned[0].T, clouds[0] @ clouds[0].T, atol=1e-4)
+    assert np.abs(turned[..., [0, 2]].mean(axis=0)).max() < 0.35  # All angles, so they cancel.
+    noise = get_recipe("paper", rotate=False).augment(clouds, 0, random) - clouds
+    assert noise.std() == pytest.approx(0.01, rel=0.02)
+    assert np.abs(noise).max() <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("source", "changes", "message"),
+    [
+        ("quick", {}, "one of fast, paper, plain"),
+        ("fast", {"epochs": 0}, "epochs"),
+        ("fast", {"epsilon": float("nan")}, "epsilon"),
+        ("fast", {"norm": "1"}, "norm must be one of inf, 2"),
+        ("fast", {"epoch": 3}, "'epoch'"),
+    ],
+)
+def test_bad_settings_are_named(source, changes, message):
+    with pytest.raises(InputError, match=message):
+        get_recipe(source, **changes)
