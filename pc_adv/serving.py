@@ -27,5 +27,6 @@ def export(model: keras.Model | Victim, base: str | Path) -> Path:
     victim = model if isinstance(model, Victim) else Victim(model)
     points, columns = cloud_shape(victim)
     # One answer shows whether the outputs are what they are declared to be, before a server repeats the mistake.
-    victim.scores(np.random.default_rng(0).uniform(*victim.bounds or (-1, 1), (2, points or 64, columns)))
+    low, high = victim.bounds or (-1, 1)
+    victim.scores(np.random.default_rng(0).uniform(low, high, (2, points or 64, columns)))
     return export_saved_model(victim, Path(base), "points", (points, columns))

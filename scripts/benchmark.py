@@ -129,7 +129,7 @@ def strength(
     examples = pc_adv.load_data(data, points=classifier.points).relabelled(victim.class_names).sample(limit)
     attack, threat = pc_adv.PGD(steps=steps), norm_ball(norm, epsilon)
     result = pc_adv.evaluate(victim, examples, attack, threat)
-    held_ours = result.adversarial_predictions == examples.labels
+    held_ours = examples.labels == result.adversarial_predictions
 
     started = time.perf_counter()
     held_theirs = result.clean_predictions == examples.labels

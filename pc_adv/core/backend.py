@@ -7,7 +7,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -73,7 +73,7 @@ def input_gradient(function: Callable[[Tensor], tuple[Tensor, Tensor]], inputs: 
 
 def with_gradient(function: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) -> Callable[..., Tensor]:
     """Turn `function(*inputs) -> (output, backward)` into a differentiable operation."""
-    return tf.custom_gradient(function)
+    return cast(Callable[..., Tensor], tf.custom_gradient(function))
 
 
 def call_numpy(

@@ -35,6 +35,8 @@ def export_saved_model(victim: Victim, base: Path, input_name: str, shape: tuple
 
     archive = keras.export.ExportArchive()
     archive.track(model)
+    # In the model's own order, so that a result on the export records the same hash as one on the model.
+    archive.add_variable_collection("weights", model.weights)
     archive.add_endpoint("serving_default", serve, [tf.TensorSpec((None, *shape), tf.float32, name=input_name)])
     description = {
         "outputs": victim.outputs,
@@ -80,7 +82,7 @@ class SavedModel:
         ((self._input_name, self._input),) = inputs.items()
         self._output_name = "scores" if "scores" in outputs else next(iter(outputs))
         self.input_shape = tuple(self._input.shape) if self._input.shape.rank else None
-        self.weights = self._serve.variables
+        self.weights = getattr(self._loaded, "weights", self._serve.variables)
         description: dict[str, Any] = read_json(folder / _DESCRIPTION) if (folder / _DESCRIPTION).exists() else {}
         self.outputs, self.class_names, self.points = map(description.get, ("outputs", "class_names", "points"))
 

@@ -147,7 +147,7 @@ class Victim:
 
     def _checked_forward(self, inputs: Tensor) -> backend.Tensors:
         scores = self._forward(inputs)
-        shape = getattr(scores, "shape", ())
+        shape: Sequence[int | None] = getattr(scores, "shape", ())
         if len(shape) != 2 or shape[1] == 1:
             raise InputError("The model must return one array, [batch, classes], with at least two classes.")
         return (ops.cast(scores, "float32"),)

@@ -39,8 +39,8 @@ def read_pcd(path: Path) -> np.ndarray:
     elif metadata.points:
         check_whole(len(body), 8, "bytes of sizes")
         check_whole(len(body) - 8, struct.unpack_from("<I", body)[0], "compressed bytes")
-    cloud = pypcd4.PointCloud.from_fileobj(io.BytesIO(metadata.compose_header().encode() + body))  # type: ignore[arg-type]
-    return np.stack([cloud.pc_data[cloud.pc_data.dtype.names[column]] for column in columns], axis=-1)  # type: ignore[index]
+    cloud = pypcd4.PointCloud.from_fileobj(io.BytesIO(metadata.compose_header().encode() + body))
+    return np.stack([cloud.pc_data[cloud.pc_data.dtype.names[column]] for column in columns], axis=-1)
 
 
 def _ascii_points(body: bytes, points: int, width: int) -> np.ndarray:

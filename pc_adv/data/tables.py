@@ -5,7 +5,6 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -38,8 +37,10 @@ def read_table(path: Path) -> np.ndarray:
         sample = list(islice(lines, _SAMPLE_LINES))
         layout = _Layout.of(sample)
         values = array("d")
-        for number, line in _uncommented(chain(sample[layout.first_row :], lines)):
-            values.extend(layout.point(number, line))
+        headings = {line for _, line in sample[: layout.first_row]}  # Joined files repeat them.
+        for number, line in chain(sample, lines):
+            if line not in headings and not _is_comment(line):
+                values.extend(layout.point(number, line))
     return np.frombuffer(values).reshape(-1, 3)
 
 
@@ -53,10 +54,6 @@ def _check_length(path: Path) -> None:
 
 def _is_comment(line: str) -> bool:
     return line.lstrip().startswith(("#", "//", "%")) and not line.upper().startswith("#N/A")
-
-
-def _uncommented(lines: Iterator[Line]) -> Iterator[Line]:
-    return (line for line in lines if not _is_comment(line[1]))
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -107,21 +104,22 @@ class _Layout:
             raise InputError(
                 f"no row has three numbers{example}. Write x, y and z on each row, without units or thousands marks."
             )
-        usual = Counter(map(_numeric_columns, rows.values())).most_common(1)[0][0]
-        usual_rows = [cells for cells in rows.values() if _numeric_columns(cells) == usual]
+        shapes = [(_numeric_columns(cells), len(cells)) for cells in rows.values()]
+        usual, length = Counter(shapes).most_common(1)[0][0]
+        usual_rows = [cells for cells, shape in zip(rows.values(), shapes, strict=True) if shape == (usual, length)]
         _check_commas(usual_rows, separator)
 
         # Rows with missing or broken values may come first; they are data all the same.
-        first_row = min(position for position, cells in rows.items() if _numeric_columns(cells) == usual)
-        while first_row and _looks_like_data(sample[first_row - 1][1], separator, usual):
-            first_row -= 1
-        header = sample[first_row - 1][1] if first_row else ""
-        columns = _named_columns(header, separator, usual_rows[0]) or _leading_columns(usual_rows, usual)
-        return cls(separator, first_row, usual[-1] + 1, columns)
+        first_row = [_looks_like_data(line, separator, usual_rows[0]) for _, line in sample].index(True)
+        # A row of units or a count may stand between the header and the data.
+        named = (_named_columns(line, separator, usual_rows[0]) for _, line in reversed(sample[:first_row]))
+        columns = next(filter(None, named), None) or _leading_columns(usual_rows, usual)
+        whole_rows = [len(cells) for position, cells in rows.items() if first_row <= position < len(sample) - 1]
+        return cls(separator, first_row, max(min([usual[-1] + 1, *whole_rows]), max(columns) + 1), columns)
 
     def point(self, number: int, line: str) -> list[float]:
         cells = _cells(line, self.separator)
-        if len(cells) < max(self.width, max(self.columns) + 1):
+        if len(cells) < self.width:
             raise InputError(
                 f"line {number} ({line[:60]!r}) has fewer columns than the others, so the file may be cut off. "
                 + _TITLE_CURE
@@ -140,10 +138,17 @@ def _rows_of_numbers(sample: list[Line], separator: str) -> dict[int, list[str]]
     return {position: cells for position, cells in rows.items() if len(_numeric_columns(cells)) >= 3}
 
 
-def _looks_like_data(line: str, separator: str, numeric: tuple[int, ...]) -> bool:
-    """Whether most of the columns that hold numbers elsewhere do so here."""
-    found = set(_numeric_columns(_cells(line, separator))) & set(numeric)
-    return not _is_comment(line) and 2 * len(found) > len(numeric)
+def _looks_like_data(line: str, separator: str, usual_row: list[str]) -> bool:
+    """Whether a line is a point, whole or broken, and no title."""
+    if _is_comment(line):
+        return False
+    cells, usual = _cells(line, separator), _numeric_columns(usual_row)
+    found = [column for column in _numeric_columns(cells) if column in usual]
+    if len(cells) == len(usual_row):
+        return 2 * len(found) > len(usual)
+    # With a note more or a column less it is still a point, unless it is a date among decimals: "05 01 2024 scan".
+    is_whole = [all(row[column].strip().lstrip("-").isdecimal() for column in found) for row in (cells, usual_row)]
+    return found[:3] == list(usual[:3]) and is_whole != [True, False]
 
 
 def _check_commas(rows: list[list[str]], separator: str) -> None:
@@ -166,7 +171,7 @@ def _named_columns(header: str, separator: str, row: list[str]) -> tuple[int, ..
     """The columns that the header calls x, y and z, as in "X", "//X", "x (m)", "pos_x" or "Easting"."""
     header = re.sub(r"\(.*?\)|\[.*?]", "", header.lstrip(" #/%"))
     names = _cells(header, separator)
-    if separator == " " and len(names) != len(row):
+    if separator == " " and re.search("[,;]", header):
         names = re.split(r"\s*[,;]\s*", header.strip())
     spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower() for name in names)
     words = [set(re.findall(r"[^\W\d_]+", name)) for name in spaced]
@@ -177,14 +182,17 @@ def _named_columns(header: str, separator: str, row: list[str]) -> tuple[int, ..
             return None
         # Of several, the plainest: "z" before "height", and that before "antenna height".
         columns.append(min(named, key=lambda column: sum(map(len, words[column]))))
-    if len(set(columns)) < 3:
-        return None
     # R leaves its column of row names out of the header.
     shift = 1 if len(row) == len(names) + 1 and row[0].strip() == "1" else 0
-    return tuple(column + shift for column in columns)
+    is_header = len(set(columns)) == 3 and max(columns) + shift < len(row)
+    return tuple(column + shift for column in columns) if is_header else None
 
 
 def _leading_columns(rows: list[list[str]], numeric: tuple[int, ...]) -> tuple[int, ...]:
     first = [row[numeric[0]].strip() for row in rows]
     counts_rows = len(rows) > 2 and all(map(str.isdecimal, first)) and bool(np.all(np.diff(list(map(int, first))) > 0))
-    return numeric[1:4] if counts_rows and len(numeric) > 3 else numeric[:3]
+    columns = numeric[1:4] if counts_rows and len(numeric) > 3 else numeric[:3]
+    for column, cell in enumerate(rows[0][: columns[-1]]):
+        if column not in numeric and re.fullmatch(r"-?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?", cell.strip()):
+            raise InputError(f"{cell!r} is not a plain number. Export it without thousands marks.")
+    return columns

@@ -1,7 +1,7 @@
 """Poolings by name, as commands and stored settings give them."""
 
 import inspect
-from typing import Any
+from typing import Any, cast
 
 import keras
 
@@ -33,7 +33,7 @@ def make_pooling(name: str, points: int, options: dict[str, Any] | None = None) 
         raise InputError(f"pooling must be one of {', '.join(POOLINGS)} or module:Class, not {name!r}.")
     if not (isinstance(cls, type) and issubclass(cls, keras.layers.Layer)):
         raise InputError(f"The pooling {name} is not a subclass of keras.layers.Layer.")
-    sized = {"points": points} if "points" in inspect.signature(cls.__init__).parameters else {}
+    sized = {"points": points} if "points" in inspect.signature(cast(Any, cls).__init__).parameters else {}
     try:
         return cls(**sized | (options or {}))
     except (TypeError, ValueError) as error:

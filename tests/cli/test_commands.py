@@ -103,6 +103,10 @@ def test_train_repeat_evaluate_export_predict(command, arrays, chair, tmp_path):
     assert served["predictions"][0] == pytest.approx(direct["predictions"][0], abs=1e-5)
 
 
+def test_more_points_than_the_data_has(command, arrays):
+    assert "only 64 a cloud" in command("train", "--data", arrays, "--points", 65, status=2).err
+
+
 def test_evaluate_stores_and_draws(command, trained_run, tmp_path):
     flags = ["--data", "shapes", "--norm", 2, "--epsilon", 0.5, "--steps", 5, "--limit", 24, "--out", "out"]
     printed = command("evaluate", trained_run.folder, *flags)
@@ -171,13 +175,13 @@ def test_one_bad_file_does_not_lose_the_others(command, trained_run, chair, tmp_
         ("predict image.keras chair.xyz", "not clouds"),
         ("evaluate RUN --data nowhere", "nowhere does not exist"),
         ("evaluate RUN --data shapes --attack magic", "--attack must be one of pgd, none"),
-        ("evaluate RUN --data shapes --epsilon nan", "epsilon must be a finite number"),
+        ("evaluate RUN --data shapes --epsilon inf", "epsilon must be a finite number"),
         ("evaluate RUN --data shapes --limit 1 --out chair.xyz/out", "cannot use chair.xyz"),
         ("export RUN --out chair.xyz", "cannot use chair.xyz"),
         ("train --data modelnet40 --pooling mean", "pooling must be one of"),
         ("train --data modelnet40 --backbone dgcnn", "backbone must be one of"),
         ("train --pooling-options widths=3", "JSON object"),
-        ("train --data few.npz --points 65", "only 64 a cloud"),
+        ("train --data shapes --variant obj_bg", "shapes has none"),
         ("train --recipe RUN", "needs its --data too"),
     ],
 )

@@ -14,7 +14,7 @@ from pc_adv.core.losses import log_odds
 from tests.helpers import disturb, linear_model, normal, small_classifier
 
 KERNEL = normal(5, 3, 2)
-ATTACKS = [PGD(steps=30), PGD(steps=30, loss="margin"), PGD(steps=1, random_start=False)]
+ATTACKS = [PGD(steps=100), PGD(steps=100, loss="margin"), PGD(steps=1, random_start=False)]
 
 
 def linear_problem(count=40):

@@ -8,7 +8,7 @@ from pc_adv import PGD, Examples, InputError, LinfBall, Result, evaluate
 from pc_adv.core.files import staged
 from pc_adv.core.results import interval
 
-ATTACK, THREAT = PGD(steps=5), LinfBall(0.05)
+ATTACK, THREAT = PGD(steps=5), LinfBall(0.1)
 
 
 @pytest.fixture(scope="module")

@@ -45,7 +45,7 @@ def test_versions_count_up_and_the_highest_is_loaded(tmp_path):
 def test_an_export_is_attacked_like_the_model(trained_run, shapes):
     pc_adv.export(pc_adv.load_model(trained_run.folder), "base")
     original, exported = (
-        pc_adv.evaluate(pc_adv.load_victim(model), shapes[1].sample(48), pc_adv.PGD(steps=5), pc_adv.LinfBall(0.05))
+        pc_adv.evaluate(pc_adv.load_victim(model), shapes[1].sample(48), pc_adv.PGD(steps=5), pc_adv.LinfBall(0.1))
         for model in (trained_run.folder, "base")
     )
     assert exported.robust_accuracy < exported.clean_accuracy

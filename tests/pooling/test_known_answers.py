@@ -15,7 +15,7 @@ from pc_adv.pooling.registry import make_pooling
 from tests.helpers import disturb, normal, outputs_and_gradients, small_pooling
 
 
-def built(name, features, **options):
+def built(name, features, /, **options):
     layer = small_pooling(name, **options)
     layer(features)
     return disturb(layer)

@@ -108,7 +108,7 @@ def _check_fit(victim: Victim, training: Examples, test: Examples) -> None:
     if training.labels.min() == training.labels.max():
         raise InputError(f"{training.name} has only one class. A classifier needs at least two.")
     for examples in (training, test):
-        highest = examples.labels.argmax(keepdims=True)
+        highest = examples.labels.argmax(axis=0, keepdims=True)
         classify(victim, examples.inputs(highest), examples.labels[highest])
         for batch in examples.batches(256):
             victim.check_inputs(examples.inputs(batch))
