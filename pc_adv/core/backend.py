@@ -55,8 +55,8 @@ def _batch_specs(arrays: Sequence[Tensor]) -> list[tf.TensorSpec]:
 
 def compile_for_batches(function: Callable[..., Any], like: Sequence[np.ndarray]) -> Callable[..., Any]:
     """Compile `function` once for arrays shaped as `like`, at any batch size. It returns NumPy arrays."""
-    compiled = tf.function(function, input_signature=_batch_specs(like), autograph=False)
-    return lambda *arrays: tf.nest.map_structure(np.array, compiled(*arrays))
+    compiled = tf.function(function, autograph=False).get_concrete_function(*_batch_specs(like))
+    return lambda *arrays: tf.nest.map_structure(np.array, compiled(*map(tf.constant, arrays)))
 
 
 def input_gradient(function: Callable[[Tensor], tuple[Tensor, Tensor]], inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -80,3 +80,9 @@ def test_wrong_rank_or_width_is_refused(pooling):
     for features in (normal(16, CHANNELS), normal(2, 16, CHANNELS + 1)):
         with pytest.raises(ValueError, match="incompatible"):
             pooling(features)
+
+
+@pytest.mark.parametrize("name", ["max", "sum", "median", "att", "att-gate", "pma"])
+def test_repeating_every_point_changes_nothing(name):
+    layer, features = small_pooling(name), normal(2, 16, CHANNELS)
+    np.testing.assert_allclose(layer(np.tile(features, (1, 3, 1))), layer(features), atol=1e-5)

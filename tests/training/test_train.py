@@ -71,6 +71,7 @@ def test_tensorboard_has_every_epoch(trained_run):
 
 @pytest.mark.parametrize("pooling", POOLINGS)
 def test_a_step_is_an_attack_and_then_one_plain_keras_update(pooling):
+    keras.utils.set_random_seed(1)  # Seed 0 leaves two features one rounding step apart, which either sort may swap.
     recipe = get_recipe("paper", steps=2)
     model = disturb(small_classifier(pooling=pooling))
     start, clouds, labels = model.get_weights(), normal(6, 16, 3), np.arange(6, dtype="int32") % 4
