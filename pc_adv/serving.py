@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import keras
-import numpy as np
 
 from pc_adv.core.errors import InputError
 from pc_adv.core.saved_models import export_saved_model
@@ -25,8 +24,4 @@ def export(model: keras.Model | Victim, base: str | Path) -> Path:
     `scores`, `probabilities` and `label`. Pass a `Victim` if the model's outputs are not logits.
     """
     victim = model if isinstance(model, Victim) else Victim(model)
-    points, columns = cloud_shape(victim)
-    # One answer shows whether the outputs are what they are declared to be, before a server repeats the mistake.
-    low, high = victim.bounds or (-1, 1)
-    victim.scores(np.random.default_rng(0).uniform(low, high, (2, points or 64, columns)))
-    return export_saved_model(victim, Path(base), "points", (points, columns))
+    return export_saved_model(victim, Path(base), "points", cloud_shape(victim))

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pc_adv.cli.pictures import PICTURE_FILE, Row, draw_attack, one_of_each_class
+from pc_adv.cli.pictures import PICTURE_FILE, Row, draw_attack
 from pc_adv.core.attacks.base import run_attack
 from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.commands import display
 from pc_adv.core.examples import Examples
+from pc_adv.core.files import new_run_folder
+from pc_adv.core.pictures import one_of_each_class
 from pc_adv.core.terminal import tell
-from pc_adv.core.training.folder import numbered_names
 from pc_adv.core.victims import Victim
 from pc_adv.training.architecture import build_classifier
 from pc_adv.training.recipes import CloudRecipe, get_recipe
@@ -40,7 +41,7 @@ def run_demo(
     as_json: bool,
 ) -> None:
     """Train the recipe into `out` and its plain twin into `out/plain`, attack both, and draw the attacks."""
-    out = out or next(path for path in numbered_names(Path("runs", "demo")) if not path.exists())
+    out = out or new_run_folder("demo")
     tell("No --data was given, so this is a demo on synthetic shapes.")
     jobs = {_ADVERSARIAL if recipe.epsilon else _PLAIN: (recipe, out, overwrite)}
     if recipe.epsilon:

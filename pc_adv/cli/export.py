@@ -1,16 +1,11 @@
 """`pc-adv export`."""
 
-from pathlib import Path
-from typing import Annotated
-
-import typer
-
 from pc_adv.core.commands import display, options, runner
 
 
 def export(
     model: options.Model,
-    out: Annotated[Path, typer.Option(metavar="BASE", help="The folder of versions. The next free one is written.")],
+    out: options.Base,
     imports: options.Imports = None,
     outputs: options.Outputs = None,
     classes: options.Classes = None,
@@ -21,9 +16,4 @@ def export(
     import pc_adv._api as api
 
     folder = api.export(options.open_victim(model, imports, outputs, classes), out)
-    if as_json:
-        display.print_json({"path": str(folder), "version": int(folder.name)})
-    else:
-        display.print_line(
-            f"Wrote {folder}. serving_default takes points, and returns scores, probabilities and label."
-        )
+    display.print_export(folder, "points", as_json)

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pc_adv.core.commands import display, options, runner
-from pc_adv.core.errors import InputError
-from pc_adv.core.terminal import progress_bar, tell
+from pc_adv.core.commands import options, runner
+from pc_adv.core.commands.predictions import classify_files
+from pc_adv.core.terminal import tell
 
 if TYPE_CHECKING:
-    from pc_adv.core.victims import Victim
-    from pc_adv.data.cloud_files import Cloud
+    import numpy as np
 
 
 def predict(
@@ -46,45 +45,13 @@ def predict(
     victim = options.open_victim(model, imports, outputs, classes)
     fixed_points, _ = cloud_shape(victim)
     count = points or fixed_points or getattr(victim.model, "points", None) or PAPER_POINTS
-    predictions, problems = [], []
-    with progress_bar("Classifying", len(files)) as update:
-        for file in files:
-            try:
-                cloud = api.read_cloud(file, count, up=axis, seed=seed, fill=fixed_points is not None)
-            except InputError as error:
-                problems.append(str(error))
-            else:
-                predictions.append({"file": file, **_classify(victim, cloud)})
-            update(advance=1)
 
-    if predictions:
-        _report(predictions, as_json)
-        if up is None and any(Path(row["file"]).suffix.lower() == ".off" for row in predictions):
-            tell("Y was taken as the vertical axis. ModelNet's OFF meshes need --up z.")
-    for problem in problems:
-        tell(f"Error: {problem}")
-    if problems:
-        raise typer.Exit(runner.BAD_INPUT)
+    def read(file: str) -> tuple["np.ndarray", dict[str, Any]]:
+        cloud = api.read_cloud(file, count, up=axis, seed=seed, fill=fixed_points is not None)
+        if up is None and Path(file).suffix.lower() == ".off":
+            tell(f"{file}: Y is taken as the vertical axis. ModelNet's OFF meshes need --up z.")
+        if cloud.dropped:
+            tell(f"{file}: dropped {cloud.dropped:,} NaN or infinite points.")
+        return cloud.points, {"points": len(cloud.points), "dropped_points": cloud.dropped}
 
-
-def _classify(victim: "Victim", cloud: "Cloud") -> dict[str, Any]:
-    (probabilities,) = victim.probabilities(cloud.points[None])
-    label = int(probabilities.argmax())
-    return {
-        "label": label,
-        "name": victim.class_names[label] if victim.class_names else str(label),
-        "probability": float(probabilities[label]),
-        "points": len(cloud.points),
-        "dropped_points": cloud.dropped,
-    }
-
-
-def _report(predictions: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
-        display.print_json({"predictions": predictions})
-    else:
-        rows = ([row["file"], row["name"], row["label"], f"{row['probability']:.1%}"] for row in predictions)
-        display.print_table(["File", "Class", "Label", "Probability"], rows)
-    for row in predictions:
-        if row["dropped_points"]:
-            tell(f"{row['file']}: dropped {row['dropped_points']:,} NaN or infinite points.")
+    classify_files(victim, files, read, as_json)

@@ -1,7 +1,6 @@
 """`pc-adv train`."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,8 +8,6 @@ import typer
 from pc_adv.cli.options import DATA_HELP, FolderUp, Variant
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import InputError
-
-_FROM_RECIPE = " By default the recipe's."
 
 
 def train(
@@ -26,28 +23,26 @@ def train(
         str | None, typer.Option(metavar="JSON", help="""The pooling's arguments, such as '{"widths": [128, 16]}'.""")
     ] = None,
     recipe: Annotated[str, typer.Option(help="fast, paper, plain, or a run's settings.json to repeat it.")] = "fast",
-    epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the data." + _FROM_RECIPE)] = None,
+    epochs: options.Epochs = None,
     points: Annotated[
         int | None, typer.Option(min=2, help="Points a cloud. By default 1024; all, for a lone file.")
     ] = None,
     epsilon: Annotated[
-        float | None, typer.Option(min=0, help="The attack's radius; 0 trains plainly." + _FROM_RECIPE)
+        float | None, typer.Option(min=0, help="The attack's radius; 0 trains plainly." + options.FROM_RECIPE)
     ] = None,
-    norm: Annotated[str | None, typer.Option(help="inf or 2." + _FROM_RECIPE)] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="The training attack's steps." + _FROM_RECIPE)] = None,
-    step_size: Annotated[float | None, typer.Option(help="Their length, as a share of epsilon." + _FROM_RECIPE)] = None,
+    norm: options.TrainingNorm = None,
+    steps: options.TrainingSteps = None,
+    step_size: options.TrainingStepSize = None,
     rotate: Annotated[
-        bool | None, typer.Option("--rotate/--no-rotate", help="Turn clouds about the vertical." + _FROM_RECIPE)
+        bool | None, typer.Option("--rotate/--no-rotate", help="Turn clouds about the vertical." + options.FROM_RECIPE)
     ] = None,
-    batch_size: Annotated[int | None, typer.Option(min=2, help="Examples a step." + _FROM_RECIPE)] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="Its highest value." + _FROM_RECIPE)] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="Seed for every random draw." + _FROM_RECIPE)] = None,
+    batch_size: options.TrainingBatchSize = None,
+    learning_rate: options.LearningRate = None,
+    seed: options.TrainingSeed = None,
     limit: options.Limit = None,
     up: FolderUp = None,
     variant: Variant = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="The run's folder. By default a new one under runs.")
-    ] = None,
+    out: options.RunFolder = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -59,28 +54,20 @@ def train(
     runner.start_tensorflow()
     import pc_adv._api as api
     from pc_adv.cli import demo
+    from pc_adv.core.training.settings import read_settings
     from pc_adv.training.architecture import build_classifier, choose_architecture
-    from pc_adv.training.recipes import read_settings
+    from pc_adv.training.recipes import RECIPES
 
-    changes = {
-        "epochs": epochs,
-        "epsilon": epsilon,
-        "norm": norm and norm.lower(),
-        "steps": steps,
-        "step_size": step_size,
-        "rotate": rotate,
-        "batch_size": batch_size,
-        "learning_rate": learning_rate,
-        "seed": seed,
-    }
-    stored = read_settings(recipe)
+    changes = options.given(
+        epochs=epochs, epsilon=epsilon, norm=norm and norm.lower(), steps=steps, step_size=step_size
+    )
+    changes |= options.given(rotate=rotate, batch_size=batch_size, learning_rate=learning_rate, seed=seed)
+    stored = read_settings(recipe, RECIPES)
     is_demo = data is None
     if is_demo and stored:
         raise InputError(f"Repeating {recipe} needs its --data too. A run stores its data's name and hash, not a path.")
     defaults = demo.RECIPE_CHANGES if is_demo else {}
-    resolved = api.get_recipe(
-        recipe, **defaults | {name: value for name, value in changes.items() if value is not None}
-    )
+    resolved = api.get_recipe(recipe, **defaults | changes)
     architecture = choose_architecture(demo.ARCHITECTURE if is_demo else stored.get("model", {}), backbone, pooling)
     architecture["pooling_options"] |= given_options
     build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.

@@ -1,6 +1,6 @@
 """Everything that attacks and training need from TensorFlow itself.
 
-The rest of the project is written in `keras.ops`; only SavedModel handling also imports TensorFlow.
+The rest of the project is written in `keras.ops`; only the readers of TensorFlow's own files also import it.
 """
 
 import ctypes
@@ -57,6 +57,11 @@ def compile_for_batches(function: Callable[..., Any], like: Sequence[np.ndarray]
     """Compile `function` once for arrays shaped as `like`, at any batch size. It returns NumPy arrays."""
     compiled = tf.function(function, autograph=False).get_concrete_function(*_batch_specs(like))
     return lambda *arrays: tf.nest.map_structure(np.array, compiled(*map(tf.constant, arrays)))
+
+
+def fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` compiled by XLA, which makes one pass over memory of a chain of elementwise operations."""
+    return cast(Callable[..., Any], tf.function(function, jit_compile=True, autograph=False))
 
 
 def input_gradient(function: Callable[[Tensor], tuple[Tensor, Tensor]], inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -69,7 +69,7 @@ def evaluate(
             update(advance=len(labels))
 
     settings = {
-        "model": {"sha256": victim.sha256, "outputs": victim.outputs, "bounds": victim.bounds and list(victim.bounds)},
+        "model": victim.describe(),
         "data": examples.describe(),
         "threat": threat and threat.describe(),
         "attack": attack and attack.describe(),

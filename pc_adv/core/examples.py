@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ class Examples:
         class_names: A name for each label, if known.
         name: What results call this data. Never a path.
         terms: The data's credit and terms of use, which go on a trained model's card.
+        groups: `[examples]`. Near-copies, such as the frames of one video, share a class and a number here,
+            and `split` keeps them together.
 
     Attributes:
         indices: Each example's row in `inputs`.
@@ -32,6 +35,7 @@ class Examples:
         class_names: Sequence[str] | None = None,
         name: str = "arrays",
         terms: str | None = None,
+        groups: np.ndarray | None = None,
     ) -> None:
         inputs, labels = np.asarray(inputs), np.asarray(labels)
         if inputs.ndim < 2 or len(inputs) == 0:
@@ -45,7 +49,9 @@ class Examples:
             raise InputError(f"{name} has the label {labels.min()}. Labels count from 0.")
         if class_names and labels.max() >= len(class_names):
             raise InputError(f"{name} has the label {labels.max()}, but only {len(class_names)} class names.")
-        self._inputs = inputs
+        if groups is not None and np.shape(groups) != labels.shape:
+            raise InputError(f"{name} needs one group for each of its {len(labels)} examples.")
+        self._inputs, self._groups = inputs, None if groups is None else np.asarray(groups)
         self.labels = labels.astype(np.int64)
         self.indices = np.arange(len(labels))
         self.class_names = tuple(class_names) if class_names else None
@@ -89,13 +95,18 @@ class Examples:
         return self.subset(self._proportional_draw(min(limit, len(self)), seed))
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Examples", "Examples"]:
-        """The rest, and a held-out `fraction` of each class. No class leaves the rest entirely."""
+        """The rest, and a held-out `fraction` of each class, or of its groups. No class leaves the rest entirely."""
         held_out = np.zeros(len(self), bool)
-        held_out[self._proportional_draw(max(1, round(fraction * len(self))), seed)] = True
+        if self._groups is None:
+            held_out[self._proportional_draw(max(1, round(fraction * len(self))), seed)] = True
+        else:
+            held_out = self._whole_groups(self._groups[self.indices], fraction, seed)
         for label in np.setdiff1d(self.labels, self.labels[~held_out]):
             held_out[np.argmax(self.labels == label)] = False
         if not held_out.any():
-            raise InputError(f"{self.name} has too few examples to hold some out. Give each class at least five.")
+            raise InputError(
+                f"{self.name} has too few examples to hold some out. Give each class at least five that differ."
+            )
         return self.subset(np.flatnonzero(~held_out)), self.subset(np.flatnonzero(held_out))
 
     def relabelled(self, class_names: Sequence[str] | None) -> "Examples":
@@ -103,7 +114,8 @@ class Examples:
         if not class_names or not self.class_names or tuple(class_names) == self.class_names:
             return self
         known = {_spelling(name): label for label, name in enumerate(class_names)}
-        mapping = np.array([known.get(_spelling(name), -1) for name in self.class_names])
+        exact = {name: label for label, name in enumerate(class_names)}
+        mapping = np.array([exact.get(name, known.get(_spelling(name), -1)) for name in self.class_names])
         unknown = [self.class_names[label] for label in np.unique(self.labels) if mapping[label] < 0]
         if unknown:
             raise InputError(
@@ -126,6 +138,18 @@ class Examples:
         by_class = np.lexsort((random.random(len(self)), self.labels))
         return np.sort(by_class[(np.arange(count) * len(self) + random.integers(len(self))) // count])
 
+    def _whole_groups(self, groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+        """A mask of that fraction of each class's groups, rounded up, that leaves each class one."""
+        random, chosen = np.random.default_rng(seed), np.zeros(len(self), bool)
+        for label in np.unique(self.labels):
+            in_class = self.labels == label
+            names, sizes = np.unique(groups[in_class], return_counts=True)
+            count = min(math.ceil(fraction * len(names) - 1e-9), len(names) - 1)
+            # Groups of the usual size come first, so that the split's size does not depend on the seed.
+            order = np.lexsort((random.random(len(names)), sizes != np.median(sizes)))
+            chosen |= in_class & np.isin(groups, names[order[:count]])
+        return chosen
+
     def _with(self, **changes: Any) -> "Examples":
         changed = copy.copy(self)
         vars(changed).update(changes)
@@ -133,4 +157,5 @@ class Examples:
 
 
 def _spelling(name: str) -> str:
-    return "".join(char for char in name.casefold() if char not in " _-")
+    """A name less what a folder's name may have lost, such as the slash of "km/h"."""
+    return "".join(char for char in name.casefold() if char not in " _-/()")

@@ -3,8 +3,9 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -61,3 +62,35 @@ def read_names(path: Path) -> tuple[str, ...]:
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {path} as UTF-8 text with one name a line: {first_line(error)}.") from error
     return tuple(line.strip() for line in text.splitlines() if line.strip())
+
+
+def first_difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+    """Where stored settings first differ from the wanted ones, in words, or None if they are the same."""
+    before, now = dict(_leaves(stored)), dict(_leaves(json.loads(json.dumps(wanted))))
+    changed = next((key for key in now | before if before.get(key) != now.get(key)), None)
+    return changed and f"{changed} was {before.get(changed)} and is now {now.get(changed)}"
+
+
+def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def numbered_names(path: Path) -> Iterator[Path]:
+    """`path`, `path-2`, `path-3` and so on."""
+    return (path if number == 1 else path.with_name(f"{path.name}-{number}") for number in count(1))
+
+
+def new_run_folder(name: str) -> Path:
+    """The first of `runs/name`, `runs/name-2` and so on that does not exist."""
+    return next(path for path in numbered_names(Path("runs", name)) if not path.exists())
+
+
+def refuse_to_replace(paths: Iterable[Path], overwrite: bool) -> None:
+    """Stop before any work if one of these outputs exists and the user has not asked to replace it."""
+    taken = next((path for path in paths if path.exists()), None)
+    if taken and not overwrite:
+        raise InputError(f"{taken} already exists. Choose another --out, or pass --overwrite.")

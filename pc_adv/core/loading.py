@@ -43,7 +43,5 @@ def load_victim(
     """
     path = locate(model)
     saved = find_saved_model(path) if path.is_dir() and not (path / MODEL_FILE).exists() else None
-    if saved is None:
-        return Victim(load_model(model), outputs=outputs or "logits", bounds=bounds, class_names=class_names)
-    function = SavedModel(saved)
-    return Victim(function, outputs=outputs or function.outputs or "logits", bounds=bounds, class_names=class_names)
+    function = load_model(model) if saved is None else SavedModel(saved)
+    return Victim(function, outputs=outputs, bounds=bounds, class_names=class_names)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -27,6 +28,8 @@ def export_saved_model(victim: Victim, base: Path, input_name: str, shape: tuple
     if (base / _GRAPH_FILE).exists():
         raise InputError(f"{base} is one version of an export. Give --out the folder that holds the versions.")
     model = victim.model
+    # One answer shows whether the outputs are what they are declared to be, before a server repeats the mistake.
+    victim.scores(np.random.default_rng(0).uniform(*(victim.bounds or (0, 1)), (2, *(size or 64 for size in shape))))
 
     def serve(inputs: Tensor) -> dict[str, Tensor]:
         scores = model(inputs, training=False)
@@ -40,6 +43,7 @@ def export_saved_model(victim: Victim, base: Path, input_name: str, shape: tuple
     archive.add_endpoint("serving_default", serve, [tf.TensorSpec((None, *shape), tf.float32, name=input_name)])
     description = {
         "outputs": victim.outputs,
+        "bounds": victim.bounds,
         "class_names": victim.class_names,
         "points": getattr(model, "points", None),
     }
@@ -84,7 +88,8 @@ class SavedModel:
         self.input_shape = tuple(self._input.shape) if self._input.shape.rank else None
         self.weights = getattr(self._loaded, "weights", self._serve.variables)
         description: dict[str, Any] = read_json(folder / _DESCRIPTION) if (folder / _DESCRIPTION).exists() else {}
-        self.outputs, self.class_names, self.points = map(description.get, ("outputs", "class_names", "points"))
+        self.output_kind, self.class_names, self.points = map(description.get, ("outputs", "class_names", "points"))
+        self.input_bounds = tuple(description.get("bounds") or ()) or None
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return self._serve(**{self._input_name: tf.cast(inputs, self._input.dtype)})[self._output_name]

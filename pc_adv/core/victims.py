@@ -24,8 +24,9 @@ class Victim:
 
     Args:
         model: A Keras model, or a differentiable function from a batch of tensors to `[batch, classes]` scores.
-        outputs: What the scores are: "logits", "probabilities" or capsule "lengths".
-        bounds: The lowest and highest legal input value, or None if there are none, as for clouds.
+        outputs: What the scores are: "logits", "probabilities" or capsule "lengths". Defaults to the model's
+            own `output_kind`, or else logits.
+        bounds: The lowest and highest legal input value. Defaults to the model's own `input_bounds`, or else none.
         class_names: Defaults to the model's own `class_names`, if it has any.
         fast: Whether attacks may search on the model's fast path. Success is never judged on it.
 
@@ -37,16 +38,17 @@ class Victim:
         self,
         model: Callable[..., Tensor],
         *,
-        outputs: str = "logits",
+        outputs: str | None = None,
         bounds: tuple[float, float] | None = None,
         class_names: Sequence[str] | None = None,
         fast: bool = True,
     ) -> None:
-        require_choice("outputs", outputs, OUTPUTS)
+        self.outputs: str = outputs or getattr(model, "output_kind", None) or "logits"
+        require_choice("outputs", self.outputs, OUTPUTS)
+        bounds = bounds or getattr(model, "input_bounds", None)
         if bounds is not None and not bounds[0] < bounds[1]:
             raise InputError(f"bounds must be a lower and then a higher number, not {bounds}.")
         self.model = model
-        self.outputs = outputs
         self.bounds = bounds
         names = class_names or getattr(model, "class_names", None)
         self.class_names = tuple(names) if names else None
@@ -70,6 +72,10 @@ class Victim:
         for weight in self.model.weights:
             digest.update(np.ascontiguousarray(weight.numpy()).tobytes())
         return digest.hexdigest()
+
+    def describe(self) -> dict[str, Any]:
+        """What a result records of the model."""
+        return {"sha256": self.sha256, "outputs": self.outputs, "bounds": self.bounds and list(self.bounds)}
 
     def check_inputs(self, inputs: np.ndarray) -> None:
         """Refuse a batch that has the wrong shape, is not finite or lies outside the bounds."""
@@ -102,8 +108,8 @@ class Victim:
         return cast(np.ndarray, scores)
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
-        """Class probabilities for a batch. Logits and capsule lengths go through a softmax."""
-        scores = self.scores(inputs)
+        """Class probabilities for a batch, in float64. Logits and capsule lengths go through a softmax."""
+        scores = self.scores(inputs).astype(np.float64)
         return scores if self.outputs == "probabilities" else cast(np.ndarray, softmax(scores, axis=-1))
 
     def gradient_function(self, loss: Loss, shape: Sequence[int]) -> Callable[[Tensor, Tensor], backend.Tensors]:

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import pc_adv
+from pc_adv.core.class_folders import ClassFile, list_class_files
 from pc_adv.core.downloads import cache_folder
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
@@ -16,52 +16,10 @@ from pc_adv.core.terminal import progress_bar, tell
 from pc_adv.data.cloud_files import READERS, read_cloud
 from pc_adv.data.published import identify
 
-_SPLIT_FOLDERS = {
-    **dict.fromkeys(("train", "training", "val", "valid", "validation"), "train"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_NOTES = ("readme", "license", "licence")
 
-
-@dataclass(frozen=True)
-class ClassFile:
-    """One example. `split` is None where the folder does not say."""
-
-    path: Path
-    class_name: str
-    split: str | None
-
-
-def is_visible(path: Path) -> bool:
-    """False for what operating systems and archivers leave behind."""
-    return not any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
-
-
-def list_class_files(root: Path) -> list[ClassFile]:
-    """The cloud files under `CLASS/`, `CLASS/SPLIT/` or `SPLIT/CLASS/`, in a fixed order."""
-    listed = _listed_splits(root)
-    files, skipped = [], []
-    # A class or split is often a link to a folder elsewhere, and rglob follows only a link that it starts from.
-    starts = [*root.glob("*/*/")]
-    found = {*root.glob("*/*"), *(path for start in starts for path in start.rglob("*"))}
-    for path in sorted(path for path in found if path.is_file() and is_visible(path.relative_to(root))):
-        first, *deeper = path.relative_to(root).parts[:-1]
-        if path.suffix.lower() not in READERS or path.stem.lower() in _NOTES:
-            skipped.append(path)
-        elif first.lower() in _SPLIT_FOLDERS:
-            if not deeper:
-                raise InputError(f"{path} has no class. Put it in a subfolder of {first} that is named for one.")
-            files.append(ClassFile(path, deeper[0], _SPLIT_FOLDERS[first.lower()]))
-        elif not listed:
-            files.append(ClassFile(path, first, _SPLIT_FOLDERS.get(deeper[0].lower()) if deeper else None))
-        elif path.stem in listed:
-            files.append(ClassFile(path, first, listed[path.stem]))
-    if files and skipped:
-        tell(f"Left out {len(skipped)} files that are not clouds, such as {skipped[0]}.")
-    loose = [file for file in files if file.split is None]
-    if loose and len(loose) < len(files):
-        raise InputError(f"{loose[0].path} is in no train or test folder, while other files are. Move it into one.")
-    return files
+def list_cloud_files(root: Path) -> list[ClassFile]:
+    """The cloud files under `root`, with their classes and splits."""
+    return list_class_files(root, READERS, "clouds", _listed_splits(root))
 
 
 def _listed_splits(root: Path) -> dict[str, str]:

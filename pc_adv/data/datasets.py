@@ -1,29 +1,19 @@
 """From a `--data` argument to examples."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from pc_adv.core.arrays import ARRAY_SUFFIXES, allocate, read_arrays
-from pc_adv.core.errors import InputError, require_choice, require_count
+from pc_adv.core.class_folders import inside_wrapper, is_visible
+from pc_adv.core.errors import InputError, require_count
 from pc_adv.core.examples import Examples
-from pc_adv.core.terminal import tell
+from pc_adv.core.sources import Source
 from pc_adv.data import published
-from pc_adv.data.class_folders import is_visible, list_class_files, read_class_files
+from pc_adv.data.class_folders import list_cloud_files, read_class_files
 from pc_adv.data.shapes import procedural_shapes
 
 PAPER_POINTS = 1024
-TEST_FRACTION = 0.2
-
-
-@dataclass(frozen=True)
-class _Source:
-    """Data that has been found but not read. `splits` is empty if it is one undivided set."""
-
-    read: Callable[[str | None], Examples]
-    splits: frozenset[str] = frozenset(("train", "test"))
 
 
 def load_data(
@@ -44,11 +34,7 @@ def load_data(
         up: The vertical axis of the files in class folders.
         variant: ScanObjectNN's; "obj_bg" by default.
     """
-    require_choice("split", split, ("train", "test"))
-    found = _find(source, points, up, variant)
-    if found.splits and split not in found.splits:
-        raise InputError(f"{source} has no {split} split. Add one, or name the folder of the split that it has.")
-    return found.read(split if found.splits else None)
+    return _find(source, points, up, variant).split(split, source)
 
 
 def load_splits(
@@ -58,17 +44,10 @@ def load_splits(
 
     The arguments are those of `load_data`.
     """
-    found = _find(source, points, up, variant)
-    if found.splits == {"test"}:
-        raise InputError(f"{source} has a test split but no train split.")
-    if "test" in found.splits:
-        return found.read("train"), found.read("test")
-    training, test = found.read("train" if found.splits else None).split(TEST_FRACTION)
-    tell(f"{source} has no test split, so {len(test):,} examples are held out as one.")
-    return training, test
+    return _find(source, points, up, variant).training_and_test(source)
 
 
-def _find(source: str | Path, points: int | None, up: str | None, variant: str | None) -> _Source:
+def _find(source: str | Path, points: int | None, up: str | None, variant: str | None) -> Source:
     if points is not None:
         require_count("points", points, minimum=2)
     count, name = points or PAPER_POINTS, str(source).lower()
@@ -84,17 +63,17 @@ def _find(source: str | Path, points: int | None, up: str | None, variant: str |
         if up and not is_class_folder:
             raise InputError(f"--up is for folders of cloud files. The arrays in {source} are used as stored.")
 
-    if is_class_folder and (files := list_class_files(path)):
+    if is_class_folder and (files := list_cloud_files(path)):
         splits = frozenset(file.split for file in files if file.split)
-        return _Source(lambda split: read_class_files(path, files, split, count, up), splits)
+        return Source(lambda split: read_class_files(path, files, split, count, up), splits)
     if is_scanobjectnn:
-        return _Source(lambda split: _first_points(published.read_scanobjectnn(path, str(split), variant), count))
+        return Source(lambda split: _first_points(published.read_scanobjectnn(path, str(split), variant), count))
     if published.is_pointnet_layout(path):
-        return _Source(lambda split: _first_points(published.read_pointnet_layout(path, str(split)), count))
+        return Source(lambda split: _first_points(published.read_pointnet_layout(path, str(split)), count))
     if path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES:
-        return _Source(lambda _: _read_lone_file(path, points), frozenset())
+        return Source(lambda _: _read_lone_file(path, points), frozenset())
     if name == "shapes":
-        return _Source(lambda split: procedural_shapes(str(split), count))
+        return Source(lambda split: procedural_shapes(str(split), count))
     if name == "scanobjectnn":
         raise InputError(
             "ScanObjectNN needs a signed agreement: get h5_files.zip through "
@@ -109,14 +88,10 @@ def _find(source: str | Path, points: int | None, up: str | None, variant: str |
 
 def _unwrapped(path: Path) -> Path:
     """The folder itself, or the one that an archive put inside it."""
-    entries = [entry for entry in path.glob("*") if is_visible(Path(entry.name))] if path.is_dir() else []
-    if len(entries) != 1 or not entries[0].is_dir() or entries[0].name.lower() in ("train", "test"):
-        return path
-    inner = entries[0]
-    is_published = published.is_pointnet_layout(inner) or published.is_scanobjectnn_layout(inner)
-    # With files or splits straight below it, it is the only class and no wrapper.
-    holds_classes = any(child.name.lower() not in ("train", "test") for child in inner.glob("*/"))
-    return inner if is_published or holds_classes else path
+    inner = [entry for entry in path.glob("*") if is_visible(Path(entry.name))] if path.is_dir() else []
+    if len(inner) == 1 and (published.is_pointnet_layout(inner[0]) or published.is_scanobjectnn_layout(inner[0])):
+        return inner[0]
+    return inside_wrapper(path)
 
 
 def _check_clouds(name: str, shape: tuple[int, ...]) -> None:

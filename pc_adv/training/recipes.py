@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from pc_adv.core.errors import InputError, require_count, require_number
-from pc_adv.core.files import read_json
-from pc_adv.core.training.folder import SETTINGS_FILE
 from pc_adv.core.training.recipe import Recipe
+from pc_adv.core.training.settings import resolve_recipe
 from pc_adv.data import augmentation
 
 PAPER_EPSILON = 0.05
-_SHORTEST_STEP = 0.1  # As in the paper's Equation 13.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +43,7 @@ class CloudRecipe(Recipe):
         is_coarse = epoch < self.epochs_in(self.coarse_share)
         return (min(shape[0], self.coarse_points), *shape[1:]) if is_coarse else shape
 
-    def augment(self, inputs: np.ndarray, epoch: int, random: np.random.Generator) -> np.ndarray:
+    def augment(self, inputs: np.ndarray, epoch: int, step: int, random: np.random.Generator) -> np.ndarray:
         points = self.epoch_shape(epoch, inputs.shape[1:])[0]
         if points < inputs.shape[1]:
             inputs = augmentation.random_subset(inputs, points, random)
@@ -94,19 +92,6 @@ _PLAIN = replace(_FAST, name="plain", epsilon=0.0, jitter=0.01)
 RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN)}
 
 
-def read_settings(source: str | Path) -> dict[str, Any]:
-    """A run's stored settings, from its `settings.json` or its folder. Empty for a recipe's name."""
-    if source in RECIPES:
-        return {}
-    path = Path(source) / SETTINGS_FILE if Path(source).is_dir() else Path(source)
-    if not path.is_file():
-        raise InputError(f"recipe must be one of {', '.join(RECIPES)} or a run's {SETTINGS_FILE}, not {str(source)!r}.")
-    settings = read_json(path)
-    if not isinstance(settings.get("recipe"), dict):
-        raise InputError(f"{path} holds no recipe. Give a run's {SETTINGS_FILE} or a checkpoint's card.json.")
-    return settings
-
-
 def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
     """A named recipe ("fast", "paper" or "plain") or the one that a run stored, with some settings changed.
 
@@ -115,12 +100,4 @@ def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
     >>> get_recipe("paper", steps=20, rotate=False).epochs
     250
     """
-    settings = read_settings(source)
-    try:
-        base = CloudRecipe(**settings["recipe"]) if settings else RECIPES[str(source)]
-        recipe = replace(base, **changes)
-    except TypeError as error:
-        raise InputError(f"The recipe {source} cannot be built: {str(error).partition(') ')[2] or error}.") from error
-    if base.step_size and recipe.steps != base.steps and "step_size" not in changes:
-        return replace(recipe, step_size=max(base.step_size * base.steps / recipe.steps, _SHORTEST_STEP))
-    return recipe
+    return resolve_recipe(source, RECIPES, changes)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -12,6 +13,7 @@ from pc_adv.core.checkpoints import shipped_cards
 from pc_adv.core.terminal import printable
 
 _UNWRAPPED = 10_000  # In a pipe or a log, no cell is ever folded.
+LENGTHS_NOTE = "A CapsuleNet's probabilities are a softmax of lengths below 1, so even a sure answer gets a small one."
 
 
 def _console() -> Console:
@@ -48,7 +50,9 @@ def print_accuracies(summaries: dict[str, dict[str, Any]]) -> None:
         ["Model", *(f"{kind.capitalize()} accuracy (95% interval)" for kind in kinds)],
         ([name, *(_accuracy(summary, kind) for kind in kinds)] for name, summary in summaries.items()),
     )
-    print_line(f"Measured on {first['examples']:,} examples of {settings['data']['name']}.")
+    attacked = first.get("robust_examples", first["examples"])
+    sample = "" if attacked == first["examples"] else f", and attacked on {attacked:,} of them"
+    print_line(f"Measured on {first['examples']:,} examples of {settings['data']['name']}{sample}.")
     if attack := settings["attack"]:
         print_line(
             f"Attack: {attack['name'].upper()}-{attack['steps']} on the {attack['loss']}, "
@@ -62,7 +66,15 @@ def _accuracy(summary: dict[str, Any], kind: str) -> str:
 
 
 def describe_threat(threat: dict[str, Any]) -> str:
-    return f"{'L-infinity' if threat['norm'] == 'inf' else 'L2'} radius {threat['epsilon']:g}"
+    return f"{'L-infinity' if threat['norm'] == 'inf' else 'L2'} radius {threat['epsilon']:.4g}"
+
+
+def print_export(folder: Path, input_name: str, as_json: bool) -> None:
+    """Where an export was written, and how it is called."""
+    if as_json:
+        print_json({"path": str(folder), "version": int(folder.name)})
+    else:
+        print_line(f"Wrote {folder}. serving_default takes {input_name}, and returns scores, probabilities and label.")
 
 
 def print_models(domain: str, as_json: bool) -> None:

@@ -1,7 +1,7 @@
 """Arguments and flags that mean the same in every command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -28,6 +28,38 @@ Bounds = Annotated[
     tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help=_FOREIGN + "the range of legal input values.")
 ]
 Classes = Annotated[Path | None, typer.Option(metavar="FILE", help=_FOREIGN + "its class names, one a line.")]
+
+AttackName = Annotated[str, typer.Option("--attack", help="pgd, or none for clean accuracy alone.")]
+Steps = Annotated[int, typer.Option(min=1, help="Gradient steps.")]
+StepSize = Annotated[
+    float | None, typer.Option(help="As a share of epsilon. By default 1/10, or 1/steps below 10 steps.")
+]
+Loss = Annotated[str, typer.Option(help="cross-entropy or margin.")]
+BatchSize = Annotated[int, typer.Option(min=1, help="Examples at a time.")]
+ResultFolder = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="DIR", help="Store per-example results, adversarial inputs and a picture."),
+]
+Base = Annotated[
+    Path, typer.Option("--out", metavar="BASE", help="The folder of versions. The next free one is written.")
+]
+
+FROM_RECIPE = " By default the recipe's."
+Epochs = Annotated[int | None, typer.Option(min=1, help="Passes over the data." + FROM_RECIPE)]
+TrainingNorm = Annotated[str | None, typer.Option(help="inf or 2." + FROM_RECIPE)]
+TrainingSteps = Annotated[int | None, typer.Option(min=1, help="The training attack's steps." + FROM_RECIPE)]
+TrainingStepSize = Annotated[float | None, typer.Option(help="Their length, as a share of epsilon." + FROM_RECIPE)]
+TrainingBatchSize = Annotated[int | None, typer.Option(min=2, help="Examples a step." + FROM_RECIPE)]
+LearningRate = Annotated[float | None, typer.Option(help="Its highest value." + FROM_RECIPE)]
+TrainingSeed = Annotated[int | None, typer.Option(min=0, help="Seed for every random draw." + FROM_RECIPE)]
+RunFolder = Annotated[
+    Path | None, typer.Option("--out", metavar="RUN", help="The run's folder. By default a new one under runs.")
+]
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    """The flags that the user set."""
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def open_victim(

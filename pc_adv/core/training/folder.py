@@ -1,14 +1,11 @@
 """A run's folder: what it holds, and when it may be resumed or replaced."""
 
-import json
-from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pc_adv.core.checkpoints import CARD_FILE, MODEL_FILE
 from pc_adv.core.errors import InputError
-from pc_adv.core.files import read_json, remove, write_json
+from pc_adv.core.files import first_difference, numbered_names, read_json, remove, write_json
 from pc_adv.core.results import RESULT_FILE
 
 SETTINGS_FILE = "settings.json"
@@ -48,22 +45,8 @@ class RunFolder:
         cure = "Choose another --out, or pass --overwrite to replace it."
         if self.card.exists():
             return f"holds a finished run. {cure}"
-        stored, wanted = dict(_leaves(read_json(self.settings))), dict(_leaves(json.loads(json.dumps(settings))))
-        changed = [key for key in wanted | stored if stored.get(key) != wanted.get(key)]
-        if changed and (self.state.exists() or "recipe.name" not in stored):
-            was = f"{changed[0]} was {stored.get(changed[0])} and is now {wanted.get(changed[0])}"
-            return f"holds an unfinished run with other settings: {was}. {cure}"
+        stored = read_json(self.settings)
+        difference = first_difference(stored, settings)
+        if difference and (self.state.exists() or "recipe" not in stored):
+            return f"holds an unfinished run with other settings: {difference}. {cure}"
         return None
-
-
-def numbered_names(path: Path) -> Iterator[Path]:
-    """`path`, `path-2`, `path-3` and so on."""
-    return (path if number == 1 else path.with_name(f"{path.name}-{number}") for number in count(1))
-
-
-def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

@@ -46,8 +46,9 @@ def fit(
             # Seeded by the epoch, so that a resumed run sees the batches that an unbroken one would.
             random = np.random.default_rng([recipe.seed, epoch])
             # Near-equal batches use every example and leave none too small for batch normalisation.
-            for positions in np.array_split(random.permutation(len(training)), steps_per_epoch):
-                inputs = recipe.augment(training.inputs(positions), epoch, random)
+            shuffled = np.array_split(random.permutation(len(training)), steps_per_epoch)
+            for step, positions in enumerate(shuffled, epoch * steps_per_epoch):
+                inputs = recipe.augment(training.inputs(positions), epoch, step, random)
                 seeds = random.integers(2**31, size=(len(positions), 2), dtype=np.int32)
                 yield inputs, training.labels[positions].astype(np.int32), seeds
 
@@ -101,7 +102,7 @@ class _Epochs(keras.callbacks.Callback):
 
     def _validate(self) -> dict[str, float]:
         trainer = self.model
-        examples = self.validation.cropped(*map(slice, trainer.stage[0]))
+        examples = self.validation.cropped(*map(slice, trainer.stage.shape))
         if trainer.recipe.epsilon == 0:
             return {"val_accuracy": evaluate(trainer.victim, examples).clean_accuracy}
         result = evaluate(trainer.victim, examples, _VALIDATION_ATTACK, trainer.recipe.threat())

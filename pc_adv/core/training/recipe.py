@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -12,6 +12,7 @@ from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_choice, require_count, require_number
 from pc_adv.core.threats import NormBall, norm_ball
+from pc_adv.core.training.optimizers import FusedAdam
 
 # PointNet's schedule moves once in this many examples.
 _STAIR_EXAMPLES = 200_000
@@ -27,6 +28,7 @@ class Recipe:
         schedule: "cosine" is a linear warm-up over 5% of the steps and a cosine decay to zero, with batch-norm
             momentum 0.9. "staircase" is PointNet's: every 200,000 examples the learning rate falls to 0.7 of
             itself (not below 1e-5) and the momentum moves from 0.5 halfway to 1 (not above 0.99).
+            "constant" keeps the learning rate.
         weight_decay: AdamW's, on kernels only.
         epsilon: The training attack's radius; 0 trains plainly.
         steps: The training attack's PGD steps.
@@ -61,7 +63,7 @@ class Recipe:
         require_number("weight_decay", self.weight_decay)
         require_number("clean_share", self.clean_share, below=1)
         require_number("validation_fraction", self.validation_fraction, positive=True, below=1)
-        require_choice("schedule", self.schedule, ("cosine", "staircase"))
+        require_choice("schedule", self.schedule, ("cosine", "staircase", "constant"))
         require_choice("keep", self.keep, ("best", "last"))
         self.threat()
         self.attack()
@@ -84,24 +86,28 @@ class Recipe:
         """The shape in which this epoch sees an example that is stored as `shape`."""
         return shape
 
-    def augment(self, inputs: np.ndarray, epoch: int, random: np.random.Generator) -> np.ndarray:
-        """A training batch in the epoch's shape. The attack comes after this."""
+    def loss_options(self, epoch: int) -> dict[str, Any]:
+        """This epoch's keyword arguments for a model that brings its own `scores_and_loss`."""
+        return {}
+
+    def augment(self, inputs: np.ndarray, epoch: int, step: int, random: np.random.Generator) -> np.ndarray:
+        """A training batch in the epoch's shape, for this step of the whole run. The attack comes after this."""
         return inputs
 
     def optimizer(self, steps_per_epoch: int) -> keras.optimizers.Optimizer:
         """Adam with PointNet's epsilon, on this recipe's schedule."""
-        if self.schedule == "staircase":
-            rate = _Staircase(self)
-        else:
-            steps = self.epochs * steps_per_epoch
-            warm_up = int(_WARM_UP_SHARE * steps)
-            start = 0.0 if warm_up else self.learning_rate
-            rate = keras.optimizers.schedules.CosineDecay(
-                start, steps - warm_up, warmup_target=self.learning_rate if warm_up else None, warmup_steps=warm_up
-            )
-        optimizer = keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=self.weight_decay or None)
-        optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-        return optimizer
+        return FusedAdam(self.rate_schedule(steps_per_epoch), self.weight_decay)
+
+    def rate_schedule(self, steps_per_epoch: int) -> Any:
+        """The learning rate, as a Keras optimiser takes it."""
+        if self.schedule != "cosine":
+            return _Staircase(self) if self.schedule == "staircase" else self.learning_rate
+        steps = self.epochs * steps_per_epoch
+        warm_up = int(_WARM_UP_SHARE * steps)
+        start = 0.0 if warm_up else self.learning_rate
+        return keras.optimizers.schedules.CosineDecay(
+            start, steps - warm_up, warmup_target=self.learning_rate if warm_up else None, warmup_steps=warm_up
+        )
 
     def norm_momentum(self, step: Tensor) -> Tensor:
         """Batch normalisation's momentum at this optimiser step."""

@@ -33,7 +33,7 @@ class Run:
         folder: Where it is stored. Commands take it as a MODEL.
         card: The content of its `card.json`.
         history: One row of metrics for each epoch.
-        result: PGD-200 on the test set, on the stored weights.
+        result: PGD-200 on the test set, or on the sample of it that the card names, on the stored weights.
     """
 
     folder: Path
@@ -55,8 +55,12 @@ def run_training(
     limit: int | None,
     callbacks: Sequence[keras.callbacks.Callback],
     overwrite: bool,
+    attack_limit: int | None = None,
 ) -> Run:
-    """Train the victim's Keras model in place; it ends with exactly the weights that are stored and measured."""
+    """Train the victim's Keras model in place; it ends with exactly the weights that are stored and measured.
+
+    Clean accuracy is measured on `limit` test examples, and PGD-200 on `attack_limit` of those.
+    """
     model: keras.Model = victim.model
     training, test = training.relabelled(victim.class_names), test.relabelled(victim.class_names)
     test = test.sample(limit, recipe.seed)
@@ -73,22 +77,24 @@ def run_training(
     save_compact(model, folder.model)
     model.load_weights(folder.model)
 
-    tell(f"Kept epoch {state.kept_epoch} as {folder.model}. Attacking {len(test):,} test examples with PGD-200.")
-    result = evaluate(victim, test, PGD(steps=200), test_threat, seed=recipe.seed)
+    attacked = test.sample(attack_limit, recipe.seed)
+    tell(f"Kept epoch {state.kept_epoch} as {folder.model}. Attacking {len(attacked):,} test examples with PGD-200.")
+    result = evaluate(victim, attacked, PGD(steps=200), test_threat, seed=recipe.seed)
     result.save(folder.path)
     summary = result.summary()
+    clean = result if len(attacked) == len(test) else evaluate(victim, test)
     card = {
         "domain": recipe.domain,
         "model": {**architecture, "parameters": trainable_parameters(model), "sha256": victim.sha256},
-        "clean_accuracy": summary["clean_accuracy"],
+        "clean_accuracy": clean.clean_accuracy,
         "clean_examples": len(test),
         "pgd_accuracy": summary["robust_accuracy"],
-        "pgd_examples": len(test),
+        "pgd_examples": len(attacked),
         "pgd_interval": summary["robust_interval"],
         "pgd_threat": test_threat.describe(),
         "recipe": asdict(recipe),
         "kept_epoch": state.kept_epoch,
-        "data": {**data, "validation_examples": len(validation), "test": result.settings["data"]},
+        "data": {**data, "validation_examples": len(validation), "test": clean.settings["data"]},
         "hardware": environment.hardware(),
         "training_seconds": round(sum(row["seconds"] for row in state.history)),
         "versions": environment.versions(),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -14,11 +15,22 @@ from pc_adv.core.training.recipe import Recipe
 from pc_adv.core.victims import Victim
 
 
+@dataclass(frozen=True)
+class Stage:
+    """Epochs that share one compiled step."""
+
+    shape: tuple[int, ...]
+    attacked: bool
+    loss_options: dict[str, Any]
+
+
 class AdversarialTrainer(keras.Model):
     """Wraps a classifier for `fit`, on batches of inputs, labels and per-example seeds.
 
     The attack runs in inference mode and leaves the moving statistics alone. The update sees the adversarial
     batch only, and moves them once. Callbacks find the wrapped model as `self.model.classifier`.
+
+    The loss is the cross-entropy, unless the classifier has a method `scores_and_loss(inputs, labels, **options)`.
     """
 
     def __init__(self, victim: Victim, recipe: Recipe, shape: tuple[int, ...], steps_per_epoch: int) -> None:
@@ -26,18 +38,22 @@ class AdversarialTrainer(keras.Model):
         self.classifier: Any = victim.model
         self.victim, self.recipe, self.stored_shape = victim, recipe, shape
         self.stage = self.stage_of(0)
+        self.has_own_loss = hasattr(self.classifier, "scores_and_loss")
         self.built = True
         self.compile(
             optimizer=recipe.optimizer(steps_per_epoch),
-            loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            loss=None if self.has_own_loss else keras.losses.SparseCategoricalCrossentropy(from_logits=True),
             metrics=[keras.metrics.SparseCategoricalAccuracy("accuracy")],
             jit_compile=False,
         )
         self.optimizer.build(self.trainable_variables)
 
-    def stage_of(self, epoch: int) -> tuple[tuple[int, ...], bool]:
-        """What an epoch's compiled step depends on: the examples' shape, and whether they are attacked."""
-        return self.recipe.epoch_shape(epoch, self.stored_shape), self.recipe.is_attacked(epoch)
+    def stage_of(self, epoch: int) -> Stage:
+        """What an epoch's compiled step depends on."""
+        recipe = self.recipe
+        return Stage(
+            recipe.epoch_shape(epoch, self.stored_shape), recipe.is_attacked(epoch), recipe.loss_options(epoch)
+        )
 
     def begin_epoch(self, epoch: int) -> None:
         """Compile the step anew if this epoch starts another stage."""
@@ -45,20 +61,24 @@ class AdversarialTrainer(keras.Model):
             self.stage = self.stage_of(epoch)
             self.make_train_function(force=True)
 
-    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+    def call(self, batch: backend.Tensors, training: bool = False) -> Tensor:
+        inputs, labels = batch
+        if self.has_own_loss:
+            scores, loss = self.classifier.scores_and_loss(inputs, labels, **self.stage.loss_options)
+            self.add_loss(loss)
+            return scores
         if training and has_fast_path(self.classifier):
             return self.victim.as_logits(self.classifier.fast_path(inputs.shape[1:], training=True)(inputs))
         return self.victim.as_logits(self.classifier(inputs, training=training))
 
     def train_step(self, data: backend.Tensors) -> Any:
         inputs, labels, seeds = data
-        shape, attacked = self.stage
-        inputs, seeds = backend.with_shape(inputs, (None, *shape)), backend.with_shape(seeds, (None, 2))
-        if attacked:
+        inputs, seeds = backend.with_shape(inputs, (None, *self.stage.shape)), backend.with_shape(seeds, (None, 2))
+        if self.stage.attacked:
             attack, threat = self.recipe.attack(), self.recipe.threat()
             inputs = ops.stop_gradient(attack.last_iterate(self.victim, threat, inputs, labels, seeds))
         with self._scheduled_momentum():
-            return super().train_step((inputs, labels))
+            return super().train_step(((inputs, labels), labels))
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Save the classifier, which is what a `ModelCheckpoint` callback's user is after."""

@@ -1,0 +1,41 @@
+"""An experiment's finished cells, stored as they come so that a killed experiment resumes."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pc_adv.core.errors import InputError
+from pc_adv.core.files import first_difference, read_json, write_json
+
+RECORDS_FILE = "records.json"
+
+
+class Records:
+    """The cells in `folder`. Stored ones are reused only if they were made with the same `settings`."""
+
+    def __init__(self, folder: Path, settings: dict[str, Any], *, overwrite: bool = False) -> None:
+        self._path, self.settings = folder / RECORDS_FILE, settings
+        self._cells: dict[str, Any] = {}
+        if self._path.exists() and not overwrite:
+            stored = read_json(self._path)
+            if difference := first_difference(stored.get("settings", {}), settings):
+                raise InputError(
+                    f"{folder} holds an experiment with other settings: {difference}. "
+                    "Choose another --out, or pass --overwrite to replace it."
+                )
+            self._cells = stored["cells"]
+        self._save()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._cells
+
+    def cell(self, key: str, measure: Callable[[], Any]) -> Any:
+        """The stored value, after measuring and storing it if there is none."""
+        if key not in self._cells:
+            self._cells[key] = json.loads(json.dumps(measure()))
+            self._save()
+        return self._cells[key]
+
+    def _save(self) -> None:
+        write_json(self._path, {"settings": self.settings, "cells": self._cells}, indent=None)
