@@ -1,4 +1,4 @@
-"""Our PGD beside Foolbox's, for speed and for strength, and the memory that training takes.
+"""Our PGD beside Foolbox's, for speed and for strength, the memory that training takes, and CapsAttack's cost.
 
 Run it on an idle machine. It needs the `dev` extra.
 """
@@ -25,7 +25,10 @@ import keras  # noqa: E402
 import numpy as np  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
+import capsnet_gtsrb  # noqa: E402
 import pc_adv  # noqa: E402
+from capsnet_gtsrb.data.drawn import draw_speed_limit  # noqa: E402
+from capsnet_gtsrb.data.images import to_inputs  # noqa: E402
 from pc_adv.core import environment  # noqa: E402
 from pc_adv.core.attacks.base import example_seeds  # noqa: E402
 from pc_adv.core.dense_block import DenseBlock  # noqa: E402
@@ -33,6 +36,7 @@ from pc_adv.core.threats import NormBall, norm_ball  # noqa: E402
 from pc_adv.pooling import DeepSymPooling, MaxPooling  # noqa: E402
 from pc_adv.pooling.registry import POOLINGS  # noqa: E402
 
+tf.get_logger().setLevel("ERROR")  # Foolbox calls a deprecated function.
 app = runner.make_app(__doc__)
 _NO_BOUNDS = (-1000.0, 1000.0)  # Foolbox needs some. No cloud comes near these.
 _HARMLESS_EPSILON = 1e-7  # Nothing is fooled, so no example leaves our batch early.
@@ -161,6 +165,10 @@ def training_peak_gigabytes(backbone: str, pooling: str, points: int) -> float:
     model = pc_adv.PointCloudClassifier(8, backbone=backbone, pooling=pooling, points=points)
     with tempfile.TemporaryDirectory() as folder:
         pc_adv.train(model, shapes.sample(160), shapes, recipe, out=folder, limit=1)  # Four batches of exactly 32.
+    return peak_gigabytes()
+
+
+def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
@@ -171,6 +179,26 @@ def memory(backbone: str = "pointnet", points: int = 1024) -> None:
         peaks = processes.map(partial(training_peak_gigabytes, backbone, points=points), POOLINGS)
         rows = [[pooling, f"{peak:.1f}"] for pooling, peak in zip(POOLINGS, peaks, strict=True)]
     display.print_table(["Pooling", "Peak resident GB"], rows)
+
+
+@app.command()
+def capsattack(model: str = "capsnet", rounds: int = 2) -> None:
+    """Time one CapsAttack iteration beside 600 forward passes at several batch sizes, and give its peak memory."""
+    victim, image = capsnet_gtsrb.load_victim(model), draw_speed_limit()
+    iteration = partial(capsnet_gtsrb.CapsAttack(max_iterations=1).run, victim, image)
+    iteration()
+    peak = peak_gigabytes()  # Before the larger batches below raise it.
+    inputs = to_inputs(np.stack([image] * 600))
+
+    def forward(batch_size: int) -> None:
+        for start in range(0, len(inputs), batch_size):
+            victim.scores(inputs[start : start + batch_size])
+
+    jobs = {"One iteration": iteration, **{f"600 passes at batch {n}": partial(forward, n) for n in (50, 100, 600)}}
+    ours, *plain = seconds = median_seconds(list(jobs.values()), rounds)
+    display.print_table(["Job", "Seconds"], zip(jobs, (f"{value:.2f}" for value in seconds), strict=True))
+    display.print_line(f"An iteration takes {ours / min(plain):.2f} times the fastest, and peaks at {peak:.1f} GB.")
+    display.print_line(f"Median of {rounds} rounds on {environment.hardware()}.")
 
 
 if __name__ == "__main__":

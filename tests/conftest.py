@@ -5,6 +5,7 @@ import keras
 import pytest
 from hypothesis import settings
 
+import capsnet_gtsrb
 import pc_adv
 from tests.helpers import small_classifier
 
@@ -38,6 +39,39 @@ def modelnet10():
 @pytest.fixture
 def sample_clouds():
     return real_data("PC_ADV_SAMPLE_CLOUDS", "the folder of third-party sample files")
+
+
+@pytest.fixture(scope="session")
+def gtsrb():
+    return real_data("PC_ADV_GTSRB", "GTSRB in its official layout")
+
+
+@pytest.fixture(scope="session")
+def gtsrb_test(gtsrb):
+    return capsnet_gtsrb.load_data(gtsrb)
+
+
+@pytest.fixture
+def sample_signs():
+    return real_data("PC_ADV_SAMPLE_SIGNS", "a folder with a few GTSRB images in the official and the Kaggle layout")
+
+
+@pytest.fixture
+def original_weights():
+    return real_data("PC_ADV_ORIGINAL_WEIGHTS", "the folder of the original authors' checkpoints")
+
+
+@pytest.fixture
+def run_command(capsys):
+    def run(main, *arguments, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert ending.value.code == status, printed.err
+        return printed
+
+    return run
 
 
 @pytest.fixture(scope="session")

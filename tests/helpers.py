@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -5,6 +9,7 @@ import tensorflow as tf
 import pc_adv
 from pc_adv.pooling.registry import make_pooling
 
+SCRIPTS = Path(__file__).resolve().parents[1] / "scripts"
 SMALL_OPTIONS = {
     "att": {"units": 6},
     "att-gate": {"units": 6},
@@ -12,6 +17,10 @@ SMALL_OPTIONS = {
     "softpool": {"channels": 4, "top": 5, "units": 3},
     "deepsym": {"widths": (12, 6)},
 }
+
+
+def process(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False)
 
 
 def small_pooling(name, points=16, **options):

@@ -29,7 +29,8 @@ def export_saved_model(victim: Victim, base: Path, input_name: str, shape: tuple
         raise InputError(f"{base} is one version of an export. Give --out the folder that holds the versions.")
     model = victim.model
     # One answer shows whether the outputs are what they are declared to be, before a server repeats the mistake.
-    victim.scores(np.random.default_rng(0).uniform(*(victim.bounds or (0, 1)), (2, *(size or 64 for size in shape))))
+    low, high = victim.bounds or (0, 1)
+    victim.scores(np.random.default_rng(0).uniform(low, high, (2, *(size or 64 for size in shape))))
 
     def serve(inputs: Tensor) -> dict[str, Tensor]:
         scores = model(inputs, training=False)

@@ -1,7 +1,5 @@
 import json
-import subprocess
-import sys
-from pathlib import Path
+from functools import partial
 
 import keras
 import matplotlib.image
@@ -10,9 +8,8 @@ import pytest
 
 import pc_adv
 from pc_adv import cli
-from tests.helpers import linear_model, normal
+from tests.helpers import SCRIPTS, linear_model, normal, process
 
-SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
 OWN_POOLING = """
 import keras
 
@@ -23,20 +20,8 @@ class MeanPooling(keras.layers.Layer):
 
 
 @pytest.fixture
-def command(capsys):
-    def run(*arguments, status=0):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ending:
-            cli.main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        assert ending.value.code == status, printed.err
-        return printed
-
-    return run
-
-
-def process(*arguments):
-    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False)
+def command(run_command):
+    return partial(run_command, cli.main)
 
 
 @pytest.fixture

@@ -42,18 +42,18 @@ def test_however_short_a_run_it_ends_attacked_and_at_full_size(epochs):
 
 def test_coarse_epochs_see_fresh_subsets_of_the_real_points():
     clouds, random, recipe = normal(2, 400, 3), np.random.default_rng(0), get_recipe(coarse_points=100)
-    first, second = (recipe.augment(clouds, 0, random) for _ in range(2))
+    first, second = (recipe.augment(clouds, 0, 0, random) for _ in range(2))
     assert len({*map(tuple, first[1])} & {*map(tuple, clouds[1])}) == first.shape[1] == 100
     assert not np.array_equal(first, second)
 
 
 def test_rotation_is_about_the_vertical_and_jitter_is_clipped():
     clouds, random = np.tile(normal(1, 50, 3), (400, 1, 1)), np.random.default_rng(0)
-    turned = get_recipe("paper", jitter=0.0).augment(clouds, 0, random)
+    turned = get_recipe("paper", jitter=0.0).augment(clouds, 0, 0, random)
     np.testing.assert_array_equal(turned[..., 1], clouds[..., 1])
     np.testing.assert_allclose(turned[0] @ turned[0].T, clouds[0] @ clouds[0].T, atol=1e-4)
     assert np.abs(turned[..., [0, 2]].mean(axis=0)).max() < 0.35  # All angles, so they cancel.
-    noise = get_recipe("paper", rotate=False).augment(clouds, 0, random) - clouds
+    noise = get_recipe("paper", rotate=False).augment(clouds, 0, 0, random) - clouds
     assert noise.std() == pytest.approx(0.01, rel=0.02)
     assert np.abs(noise).max() <= 0.05
 

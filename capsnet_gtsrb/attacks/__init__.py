@@ -1,0 +1,1 @@
+"""CapsAttack, the black-box attack of the paper, and its measures."""

@@ -1,0 +1,164 @@
+"""`capsnet-gtsrb attack`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from capsnet_gtsrb.cli.options import Crop, Models, Photo, open_victims, parse_amount, photo_or_drawing
+from pc_adv.core.commands import display, options, runner
+from pc_adv.core.files import new_run_folder, numbered_names, refuse_to_replace, write_json
+from pc_adv.core.terminal import progress_bar, tell
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from capsnet_gtsrb.attacks.capsattack import CapsAttack, Iterate, Trace
+    from pc_adv.core.victims import Victim
+
+REPORT_FILE, FIGURE_FILE, COMPARISON_FILE = "attack.json", "attack.png", "comparison.png"
+
+
+def attack(
+    image: Photo = None,
+    crop: Crop = None,
+    models: Models = None,
+    target: Annotated[str, typer.Option(help="second or fifth most probable, or a class's number or name.")] = "second",
+    d_max: Annotated[float, typer.Option(help="The largest distance D that counts as imperceptible.")] = 520,
+    until_d_max: Annotated[
+        bool, typer.Option("--until-d-max", help="After a success, go on widening the GAP until D reaches --d-max.")
+    ] = False,
+    max_iterations: Annotated[int, typer.Option(min=1, help="Give up after this many.")] = 50,
+    candidates: Annotated[int, typer.Option(min=1, help="P: values probed in each channel.")] = 100,
+    changes: Annotated[int, typer.Option(min=1, help="V: values changed in an iteration.")] = 20,
+    per_channel: Annotated[bool, typer.Option("--per-channel", help="Change V values in each channel.")] = False,
+    window: Annotated[
+        int | None, typer.Option(help="Take deviations from a square of this odd side. By default the whole image.")
+    ] = None,
+    delta: Annotated[
+        str | None, typer.Option(metavar="NUMBER", help="A change's size. By default a tenth of the highest value.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default a new folder under runs.")] = None,
+    overwrite: options.Overwrite = False,
+    imports: options.Imports = None,
+    outputs: options.Outputs = None,
+    bounds: options.Bounds = None,
+    classes: options.Classes = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a model see another sign, knowing only its probabilities (CapsAttack). By default, capsnet.
+
+    An attack that fails is reported as such, with exit status 0.
+    """
+    step = parse_amount("--delta", delta)
+    photo_or_drawing(image, crop, (1, 1, 3))  # A bad file should not wait for the models.
+    runner.start_tensorflow()
+    from capsnet_gtsrb.attacks import verdict
+    from capsnet_gtsrb.attacks.capsattack import CapsAttack, choose_target
+    from capsnet_gtsrb.figures.attack import draw_attack, draw_comparison
+    from capsnet_gtsrb.viewing import image_shape, probabilities_of
+
+    settings = CapsAttack(
+        candidates=candidates,
+        changes=changes,
+        per_channel=per_channel,
+        window=window,
+        delta=step,
+        d_max=d_max,
+        until_d_max=until_d_max,
+        max_iterations=max_iterations,
+    )
+    victims = open_victims(models or ["capsnet"], imports, outputs, classes, bounds)
+    images = {name: photo_or_drawing(image, crop, image_shape(victim)) for name, victim in victims.items()}
+    for name, victim in victims.items():  # One model's objection should not come after another's whole attack.
+        choose_target(target, probabilities_of(victim, images[name][None])[0], victim.class_names)
+    out = out or new_run_folder("attack")
+    folders = _folders(out, list(victims))
+    written = (verdict.ORIGINAL_FILE, verdict.ADVERSARIAL_FILE, REPORT_FILE, FIGURE_FILE)
+    refuse_to_replace(
+        [out / COMPARISON_FILE, *(folder / file for folder in folders.values() for file in written)], overwrite
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    if image is None:
+        tell("No --image was given, so this attacks a synthetic sign.")
+
+    traces, reports = {}, []
+    for name, victim in victims.items():
+        traces[name] = _run_with_progress(name, settings, victim, images[name], target)
+        report = {"model": name, **verdict.save_and_judge(folders[name], victim, settings, traces[name])}
+        write_json(folders[name] / REPORT_FILE, report)
+        draw_attack(folders[name] / FIGURE_FILE, traces[name], report, victim.class_names)
+        reports.append(report | {"folder": str(folders[name])})
+    if len(traces) > 1:
+        draw_comparison(out / COMPARISON_FILE, traces, d_max)
+
+    if as_json:
+        display.print_json(reports[0] | ({"attacks": reports} if len(reports) > 1 else {}))
+    else:
+        _print_reports(reports, victims)
+        comparison = f", and {out / COMPARISON_FILE}" if len(reports) > 1 else ""
+        where = " and ".join(report["folder"] for report in reports)
+        display.print_line(f"Saved {written[0]}, {written[1]} and {FIGURE_FILE} in {where}{comparison}.")
+
+
+def _folders(out: Path, models: list[str]) -> dict[str, Path]:
+    """`out` for a single model, and for several a subfolder each."""
+    if len(models) == 1:
+        return {models[0]: out}
+    folders: dict[str, Path] = {}
+    for model in models:
+        stem = re.sub(r"[^\w-]+", "-", model.removesuffix(".keras")).strip("-")[-60:] or "model"
+        folders[model] = next(path for path in numbered_names(out / stem.lower()) if path not in folders.values())
+    return folders
+
+
+def _run_with_progress(
+    name: str, settings: "CapsAttack", victim: "Victim", image: "np.ndarray", target: str
+) -> "Trace":
+    with progress_bar(f"Attacking {name}", settings.max_iterations) as update:
+
+        def show(iterate: "Iterate") -> None:
+            update(advance=1)
+            tell(f"{name}, iteration {iterate.iteration}: GAP {iterate.gap:+.4f}, D {iterate.distance:.0f}")
+
+        return settings.run(victim, image, target, show)
+
+
+def _print_reports(reports: list[dict[str, Any]], victims: dict[str, "Victim"]) -> None:
+    columns = [_column(report) for report in reports]
+    header = ["", *(report["model"] for report in reports)]
+    display.print_table(header, ([row, *(column[row] for column in columns)] for row in columns[0]))
+    if any(victim.outputs == "lengths" for victim in victims.values()):
+        display.print_line(display.LENGTHS_NOTE)
+
+
+def _column(report: dict[str, Any]) -> dict[str, str]:
+    first, d_max = report["first_success"], report["settings"]["attack"]["d_max"]
+    misses = (
+        "the label is unchanged" if report["final_label"] == report["original_label"] else "fooled, but not as aimed"
+    )
+    column = {
+        "Before": f"{report['original_name']}, {report['original_probability']:.1%}",
+        "Target": report["target_name"],
+        "After": f"{report['final_name']}, {report['final_probability']:.1%}",
+        "Attack": "succeeded" if report["success"] else f"failed: {misses}",
+        "First success": f"iteration {first['iteration']}, D {first['distance']:.1f}" if first else "none",
+        "Iterations": str(report["iterations"]),
+        "Queries": f"{report['queries']:,}",
+        "D": f"{report['distance']:.1f}, {'within' if report['within_d_max'] else 'above'} D_MAX {d_max:g}",
+        "L0": f"{report['l0']} values",
+        "L2": f"{report['l2']:.3f}",
+        "L-infinity": f"{report['linf']:.3f} ({round(255 * report['linf'])}/255)",
+    }
+    for row in report["survival"]:
+        answer = (
+            "target"
+            if row["survives"]
+            else "original class"
+            if row["label"] == report["original_label"]
+            else "another class"
+        )
+        caveat = "" if row["original_label"] == report["original_label"] else " (the clean image's changes too)"
+        column[f"Label after {row['transform']}"] = answer + caveat
+    return column

@@ -1,0 +1,95 @@
+"""`capsnet-gtsrb reproduce`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Models, open_victims
+from pc_adv.core.commands import display, options, runner
+from pc_adv.core.errors import require_choice
+from pc_adv.core.files import write_json
+
+_OVERSAMPLING = 3  # Enough to be left with the wanted number of images that every model gets right.
+_ROWS = {
+    "success": ("Success", ".0%"),
+    "success_within_d_max": ("Success within D_MAX", ".0%"),
+    "median_distance": ("Median D at success", ".0f"),
+    "median_queries": ("Median queries at success", ",.0f"),
+    "median_distance_per_iteration": ("Median D per iteration", ".1f"),
+}
+
+
+def reproduce(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="capsattack.")],
+    data: Annotated[str, typer.Option(help=DATA_HELP)] = "gtsrb",
+    budget: Annotated[
+        str, typer.Option(help="smoke (2 images, 1 iteration), cpu (86 images), or paper (86, going on to D_MAX).")
+    ] = "cpu",
+    limit: Annotated[int | None, typer.Option(min=1, help="Images to attack. By default the budget's.")] = None,
+    target: Annotated[str, typer.Option(help="second or fifth most probable class.")] = "second",
+    seed: options.Seed = 0,
+    models: Models = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/capsattack-BUDGET.")] = None,
+    overwrite: options.Overwrite = False,
+    imports: options.Imports = None,
+    outputs: options.Outputs = None,
+    bounds: options.Bounds = None,
+    classes: options.Classes = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run CapsAttack on the same test images for several models. By default, all three shipped ones.
+
+    If it is stopped, the same command resumes it.
+    """
+    budget, target = budget.lower(), target.lower()
+    require_choice("NAME", name.lower(), ("capsattack",))
+    require_choice("--target", target, ("second", "fifth"))
+    runner.start_tensorflow()
+    from capsnet_gtsrb.experiments import capsattack as study
+    from capsnet_gtsrb.experiments.samples import load_for_each
+    from capsnet_gtsrb.figures.studies import draw_attack_study
+
+    require_choice("--budget", budget, study.BUDGETS)
+    usual_limit, attack = study.BUDGETS[budget]
+    count, out = limit or usual_limit, out or Path("runs", f"capsattack-{budget}")
+    victims = open_victims(models or PAPER_MODELS, imports, outputs, classes, bounds)
+    samples = study.right_for_all(victims, load_for_each(victims, data, _OVERSAMPLING * count, seed), count, seed)
+    attacks = study.attack_all(victims, samples, attack, target, out, overwrite)
+
+    summaries = {model: study.summarise(own, attack.d_max) for model, own in attacks.items()}
+    summary = {"models": summaries, "comparisons": study.compare(attacks)}
+    write_json(out / "summary.json", summary)
+    picture = out / "capsattack.png"
+    draw_attack_study(picture, attacks, attack.d_max)
+    if as_json:
+        display.print_json(summary | {"picture": str(picture)})
+        return
+    _print_summaries(summaries)
+    for pair in study.compare(attacks):
+        (first, second), (ahead, behind) = pair["models"], pair["fooled_at_smaller_d"]
+        counts = f"{first} on {ahead} images, {second} on {behind}"
+        display.print_line(f"Fooled at the smaller D: {counts} (sign test, p = {pair['p_value']:.2g}).")
+    examples = len(next(iter(attacks.values())))
+    display.print_line(
+        f"{examples} images, at most {attack.max_iterations} iterations, 95% intervals. Saved {picture}."
+    )
+
+
+def _print_summaries(summaries: dict[str, dict[str, Any]]) -> None:
+    rows = [[title, *(_cell(own[key], style) for own in summaries.values())] for key, (title, style) in _ROWS.items()]
+    for channel in next(iter(summaries.values()))["survival"]:
+        rows.append(
+            [
+                f"Successes that survive {channel}",
+                *(_cell(own["survival"][channel], ".0%") for own in summaries.values()),
+            ]
+        )
+    display.print_table(["", *summaries], rows)
+
+
+def _cell(figure: dict[str, Any], style: str) -> str:
+    value, low, high = (
+        "?" if number is None else format(number, style) for number in (figure["value"], *figure["interval"])
+    )
+    return "not reached" if figure["value"] is None else f"{value} ({low} to {high})"

@@ -1,0 +1,67 @@
+"""`capsnet-gtsrb train`."""
+
+from typing import Annotated
+
+import typer
+
+from capsnet_gtsrb.cli.options import DATA_HELP, parse_amount
+from pc_adv.core.commands import display, options, runner
+from pc_adv.core.errors import InputError
+
+
+def train(
+    data: Annotated[str, typer.Option(help=DATA_HELP)] = "gtsrb",
+    model: Annotated[str | None, typer.Option(help="capsnet (the default), lenet or vgg.")] = None,
+    routing: Annotated[
+        int | None,
+        typer.Option(min=1, help="The CapsuleNet's iterations: 3 by default; 1 is Kumar's released network."),
+    ] = None,
+    recipe: Annotated[str, typer.Option(help="fast, paper, or a run's settings.json to repeat it.")] = "fast",
+    epochs: options.Epochs = None,
+    epsilon: Annotated[
+        str | None, typer.Option(metavar="NUMBER", help="Train adversarially with this radius, such as 8/255.")
+    ] = None,
+    norm: options.TrainingNorm = None,
+    steps: options.TrainingSteps = None,
+    step_size: options.TrainingStepSize = None,
+    batch_size: options.TrainingBatchSize = None,
+    learning_rate: options.LearningRate = None,
+    seed: options.TrainingSeed = None,
+    limit: options.Limit = None,
+    out: options.RunFolder = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train a classifier, and measure it on the test set.
+
+    If it is stopped, the same command resumes it from its last epoch.
+    """
+    changes = options.given(epochs=epochs, epsilon=parse_amount("--epsilon", epsilon), norm=norm and norm.lower())
+    changes |= options.given(
+        steps=steps, step_size=step_size, batch_size=batch_size, learning_rate=learning_rate, seed=seed
+    )
+    runner.start_tensorflow()
+    import capsnet_gtsrb._api as api
+    from capsnet_gtsrb.training.recipes import RECIPES
+    from capsnet_gtsrb.training.run import build_model
+    from pc_adv.core.results import interval
+    from pc_adv.core.training.settings import read_settings
+
+    stored = read_settings(recipe, RECIPES["capsnet"]).get("model", {})
+    kind = (model or stored.get("kind") or "capsnet").lower()
+    resolved = api.get_recipe(kind, recipe, **changes)
+    if routing and kind != "capsnet":
+        raise InputError(f"--routing is for the CapsuleNet, and {kind} has no capsules.")
+    model_options = (stored.get("options", {}) if stored.get("kind") == kind else {}) | options.given(routing=routing)
+    training, test = api.load_splits(data)
+    classifier = build_model(kind, training.classes, resolved, **model_options)
+    run = api.train(classifier, training, test, resolved, out=out, limit=limit, overwrite=overwrite)
+
+    accuracy, count = run.card["clean_accuracy"], run.card["clean_examples"]
+    summary = run.result.summary()
+    summary |= {"examples": count, "robust_examples": summary["examples"], "clean_accuracy": accuracy}
+    summary |= {"clean_interval": list(interval(round(accuracy * count), count))}
+    if as_json:
+        display.print_json({**summary, "run": str(run.folder)})
+    else:
+        display.print_accuracies({str(run.folder): summary})

@@ -1,0 +1,1 @@
+"""GTSRB, photos and changes to images."""

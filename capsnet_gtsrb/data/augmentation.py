@@ -1,0 +1,40 @@
+"""Random changes to training batches, `[batch, height, width, 3]` in [0, 1]."""
+
+import numpy as np
+
+from capsnet_gtsrb.data.transforms import affine
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def mild(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Ours: small changes of pose, contrast, exposure and colour. No flips, which turn some signs into others."""
+
+    def within(limit: float, *shape: int) -> np.ndarray:
+        return random.uniform(-limit, limit, (len(images), *shape)).astype(np.float32)
+
+    moved = affine(
+        images, degrees=within(10), right=within(2), down=within(2), zoom=np.exp(within(0.12)), shear=within(0.1)
+    )
+    mean = moved.mean(axis=(1, 2, 3), keepdims=True)
+    contrasted = mean + (moved - mean) * np.exp(within(0.4, 1, 1, 1))
+    return np.asarray(np.clip(contrasted * np.exp(within(0.5, 1, 1, 1) + within(0.1, 1, 1, 3)), 0, 1))
+
+
+def kumar(images: np.ndarray, step: int, random: np.random.Generator) -> np.ndarray:
+    """Kumar's: large changes of pose, flips, brightness and contrast, on a share of the batches that decays.
+
+    His shear of 0.2 is read as radians, and the images are not rounded to 8 bits between the steps.
+    """
+    if random.random() >= 0.99 * 0.9 ** (1 + step // 1000):
+        return images
+    count, height, width, _ = images.shape
+    degrees, right, down, shear = random.uniform(-1, 1, (4, count)) * np.array(
+        [[20], [0.2 * width], [0.2 * height], [0.2]]
+    )
+    moved = affine(images, degrees=degrees, right=right, down=down, shear=np.tan(shear))
+    flipped = np.where(random.random((count, 1, 1, 1)) < 0.5, moved[:, :, ::-1], moved)
+    brightness, contrast = random.uniform(0.6, 1.5, (2, count, 1, 1, 1)).astype(np.float32)
+    lit = np.clip(flipped * brightness, 0, 1)
+    grey = (lit @ _LUMA).mean(axis=(1, 2)).reshape(-1, 1, 1, 1)
+    return np.asarray(np.clip(grey + (lit - grey) * contrast, 0, 1))

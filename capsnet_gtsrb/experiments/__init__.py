@@ -1,0 +1,1 @@
+"""The paper's studies, over many images."""

@@ -1,0 +1,83 @@
+"""Section 2 of the paper: what rotation, shift and zoom do to the classifiers."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capsnet_gtsrb.data.classes import class_name
+from capsnet_gtsrb.data.images import to_inputs, to_levels
+from capsnet_gtsrb.data.transforms import affine
+from capsnet_gtsrb.viewing import BATCH_SIZE, probabilities_of
+from pc_adv.core.examples import Examples
+from pc_adv.core.records import Records
+from pc_adv.core.results import interval
+from pc_adv.core.terminal import progress_bar
+from pc_adv.core.victims import Victim
+
+UNCHANGED = {"rotation": 0.0, "shift": 0.0, "zoom": 1.0}
+AMOUNTS = {
+    "rotation": (-45.0, -30.0, -15.0, 0.0, 15.0, 30.0, 45.0),
+    "shift": (-6.0, -4.0, -2.0, 0.0, 2.0, 4.0, 6.0),
+    "zoom": (0.6, 0.7, 0.85, 1.0, 1.2, 1.4, 1.6),
+}
+
+
+def transformed(inputs: np.ndarray, kind: str, amount: float, fill: str) -> np.ndarray:
+    """Images in [0, 1] turned anticlockwise by degrees, shifted right and down by pixels, or zoomed; in 8 bits."""
+    changes: dict[str, dict[str, Any]] = {
+        "rotation": {"degrees": amount},
+        "shift": {"right": amount, "down": amount},
+        "zoom": {"zoom": amount},
+    }
+    return to_levels(affine(inputs, **changes[kind], fill=fill))
+
+
+def views_of(image: np.ndarray, amounts: dict[str, float], fill: str) -> dict[str, np.ndarray]:
+    """A uint8 image and its transforms, by title: the columns of Figure 4."""
+    inputs = to_inputs(image[None])
+    return {"original": image} | {
+        f"{kind} {amount:g}": transformed(inputs, kind, amount, fill)[0] for kind, amount in amounts.items()
+    }
+
+
+def classify_views(victim: Victim, views: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    """The model's answer to each view."""
+    answers = zip(views, probabilities_of(victim, np.stack(list(views.values()))), strict=True)
+    return [
+        {
+            "transform": view,
+            "label": int(row.argmax()),
+            "name": class_name(int(row.argmax()), victim.class_names),
+            "probability": float(row.max()),
+        }
+        for view, row in answers
+    ]
+
+
+def accuracy_curves(
+    victims: dict[str, Victim], samples: dict[str, Examples], fill: str, out: Path, overwrite: bool
+) -> list[dict[str, Any]]:
+    """Each model's accuracy at each of `AMOUNTS`, with its 95% interval. Finished points are kept in `out`."""
+    models = {name: {**victim.describe(), "data": samples[name].describe()} for name, victim in victims.items()}
+    records = Records(out, {"experiment": "affine", "models": models, "fill": fill}, overwrite=overwrite)
+    points = [(name, kind, amount) for name in victims for kind, amounts in AMOUNTS.items() for amount in amounts]
+    rows = []
+    with progress_bar("Classifying", len(points)) as update:
+        for name, kind, amount in points:
+            key = f"{name}/unchanged" if amount == UNCHANGED[kind] else f"{name}/{kind}/{amount:g}"
+            count = len(samples[name])
+            right = records.cell(key, partial(_count_right, victims[name], samples[name], kind, amount, fill))
+            figures = {"examples": count, "accuracy": right / count, "interval": list(interval(right, count))}
+            rows.append({"model": name, "transform": kind, "amount": amount, **figures})
+            update(advance=1)
+    return rows
+
+
+def _count_right(victim: Victim, examples: Examples, kind: str, amount: float, fill: str) -> int:
+    right = 0
+    for batch in examples.batches(BATCH_SIZE):
+        answers = probabilities_of(victim, transformed(examples.inputs(batch), kind, amount, fill))
+        right += int(np.sum(answers.argmax(axis=1) == examples.labels[batch]))
+    return right

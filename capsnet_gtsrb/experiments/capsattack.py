@@ -1,0 +1,133 @@
+"""Section 4 of the paper, on a sample of the test set in place of two images."""
+
+from dataclasses import asdict
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from capsnet_gtsrb.attacks import verdict
+from capsnet_gtsrb.attacks.capsattack import CapsAttack
+from capsnet_gtsrb.data.images import to_levels
+from capsnet_gtsrb.viewing import probabilities_of
+from pc_adv.core import environment
+from pc_adv.core.errors import InputError
+from pc_adv.core.examples import Examples
+from pc_adv.core.records import Records
+from pc_adv.core.results import interval
+from pc_adv.core.terminal import progress_bar, tell
+from pc_adv.core.victims import Victim
+
+# Each budget's number of images and attack. Only the paper's goes on after a success.
+BUDGETS = {
+    "smoke": (2, CapsAttack(max_iterations=1)),
+    "cpu": (86, CapsAttack()),
+    "paper": (86, CapsAttack(until_d_max=True, max_iterations=200)),
+}
+Attacks = list[dict[str, Any]]
+
+
+def right_for_all(
+    victims: dict[str, Victim], samples: dict[str, Examples], limit: int, seed: int
+) -> dict[str, Examples]:
+    """Up to `limit` of the images that every model gets right, since only those can be attacked on equal terms."""
+    right = [
+        probabilities_of(victim, to_levels(samples[name].inputs())).argmax(axis=1) == samples[name].labels
+        for name, victim in victims.items()
+    ]
+    eligible = np.flatnonzero(np.all(right, axis=0))
+    if len(eligible) == 0:
+        raise InputError(
+            "No sampled image is classified correctly by all the models. Check --data and the class names."
+        )
+    if len(eligible) < limit:
+        tell(f"Only {len(eligible)} sampled images are classified correctly by all the models.")
+    first = next(iter(samples.values()))
+    chosen = np.flatnonzero(np.isin(first.indices, first.subset(eligible).sample(limit, seed).indices))
+    return {name: sample.subset(chosen) for name, sample in samples.items()}
+
+
+def attack_all(
+    victims: dict[str, Victim],
+    samples: dict[str, Examples],
+    attack: CapsAttack,
+    target: str,
+    out: Path,
+    overwrite: bool,
+) -> dict[str, Attacks]:
+    """Attack every image on every model. Each finished attack is kept in `out`."""
+    models = {name: {**victim.describe(), "data": samples[name].describe()} for name, victim in victims.items()}
+    settings = {"experiment": "capsattack", "models": models, "attack": asdict(attack), "target": target}
+    records = Records(out, settings, overwrite=overwrite)
+    records.cell("environment", lambda: {"versions": environment.versions(), "hardware": environment.hardware()})
+    indices = next(iter(samples.values())).indices
+    jobs = {f"{name}/{index}": (name, position) for position, index in enumerate(indices) for name in victims}
+    attacks: dict[str, Attacks] = {name: [] for name in victims}
+    with progress_bar("Attacking", len(jobs), sum(key in records for key in jobs)) as update:
+        for key, (name, position) in jobs.items():
+            image, is_new = to_levels(samples[name].inputs(np.array([position])))[0], key not in records
+            attacks[name].append(records.cell(key, partial(_attack_one, victims[name], image, attack, target)))
+            update(advance=int(is_new))
+    return attacks
+
+
+def _attack_one(victim: Victim, image: np.ndarray, attack: CapsAttack, target: str) -> dict[str, Any]:
+    trace = attack.run(victim, image, target)
+    survival = verdict.survival(victim, image, trace.iterates[-1].image, trace.target)
+    return {
+        "target": trace.target,
+        "survives": {row["transform"]: row["survives"] for row in survival},
+        "history": [verdict.describe(iterate) for iterate in trace.iterates],
+    }
+
+
+def cost_of_success(attacks: Attacks, measure: str) -> np.ndarray:
+    """Each attack's "distance" or "queries" when the target first won, and infinity where it never did."""
+    firsts = ([row[measure] for row in one["history"] if row["label"] == one["target"]] for one in attacks)
+    return np.array([min(values, default=np.inf) for values in firsts], float)
+
+
+def summarise(attacks: Attacks, d_max: float) -> dict[str, Any]:
+    """One model's figures, each as `{"value", "interval"}` at 95%. None stands for "beyond the attacks made"."""
+    distances = cost_of_success(attacks, "distance")
+    ends = [one["history"][-1] for one in attacks]
+    succeeded = [one for one, end in zip(attacks, ends, strict=True) if end["label"] == one["target"]]
+    return {
+        "examples": len(attacks),
+        "success": _share(np.isfinite(distances)),
+        "success_within_d_max": _share(distances <= d_max),
+        "median_distance": _median(distances),
+        "median_queries": _median(cost_of_success(attacks, "queries")),
+        "median_distance_per_iteration": _median(np.array([end["distance"] / end["iteration"] for end in ends])),
+        "survival": {name: _share(np.array([one["survives"][name] for one in succeeded])) for name in verdict.CHANNELS},
+    }
+
+
+def compare(attacks: dict[str, Attacks]) -> list[dict[str, Any]]:
+    """For each pair of models, on how many images each was fooled at the smaller D, with a two-sided sign test."""
+    distances = {name: cost_of_success(own, "distance") for name, own in attacks.items()}
+    rows = []
+    for first, second in combinations(attacks, 2):
+        sooner = [int(np.sum(distances[one] < distances[other])) for one, other in ((first, second), (second, first))]
+        p_value = float(stats.binomtest(sooner[0], sum(sooner)).pvalue) if sum(sooner) else 1.0
+        rows.append({"models": [first, second], "fooled_at_smaller_d": sooner, "p_value": p_value})
+    return rows
+
+
+def _share(flags: np.ndarray) -> dict[str, Any]:
+    value = float(flags.mean()) if len(flags) else None
+    return {"value": value, "interval": list(interval(int(flags.sum()), len(flags)))}
+
+
+def _median(values: np.ndarray) -> dict[str, Any]:
+    """The interval is from order statistics, so failed attacks count as infinite and nothing is assumed normal."""
+    ranked = np.concatenate([[0], np.sort(values), [np.inf]])
+    rank = int(stats.binom.ppf(0.025, len(values), 0.5))
+    value, low, high = (
+        float(figure) if np.isfinite(figure) else None
+        for figure in (np.median(values), ranked[rank], ranked[-1 - rank])
+    )
+    return {"value": value, "interval": [low, high]}

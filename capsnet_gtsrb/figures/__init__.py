@@ -1,0 +1,1 @@
+"""Figures of attacks and studies on signs."""

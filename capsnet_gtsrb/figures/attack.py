@@ -1,0 +1,85 @@
+"""Figures of CapsAttack on one image, after the paper's Figures 6 to 10."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from capsnet_gtsrb.attacks.capsattack import Trace
+from capsnet_gtsrb.attacks.verdict import milestones
+from capsnet_gtsrb.data.classes import class_name
+from capsnet_gtsrb.figures import panels
+from pc_adv.core.pictures import CLEAN, FOOLED, HELD, save_figure
+
+_BAR_CLASSES = 5
+
+
+def draw_attack(path: Path, trace: Trace, report: dict[str, Any], class_names: Sequence[str] | None) -> None:
+    """The clean and adversarial image and their difference, probabilities along the way, and GAP and D."""
+    d_max, clean, final = report["settings"]["attack"]["d_max"], trace.iterates[0], trace.iterates[-1]
+    figure = Figure(figsize=(12.5, 7.6), layout="constrained")
+    outcome = "succeeded" if report["success"] else "failed"
+    title = (
+        f"CapsAttack on {report['model']} {outcome}: {report['iterations']} iterations, {report['queries']:,} queries"
+    )
+    figure.suptitle(panels.plain(title, 120))
+    top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
+    original, adversarial, difference = top.subplots(1, 3)
+    panels.show_image(original, clean.image, "Clean\n" + panels.plain(report["original_name"], 44, 1), CLEAN)
+    colour = HELD if report["final_label"] == report["original_label"] else FOOLED
+    panels.show_image(adversarial, final.image, "Adversarial\n" + panels.plain(report["final_name"], 44, 1), colour)
+    size = f"{report['l0']} values, by up to {round(255 * report['linf'])}/255; D {report['distance']:.0f}"
+    panels.show_image(difference, panels.magnified_change(clean.image, final.image), f"Difference, magnified\n{size}")
+    bars, gaps, distances = bottom.subplots(1, 3, width_ratios=(1.2, 1, 1))
+    _draw_probabilities(bars, trace, d_max, class_names)
+    _draw_progress(gaps, distances, [trace], d_max)
+    save_figure(figure, path)
+
+
+def draw_comparison(path: Path, traces: dict[str, Trace], d_max: float) -> None:
+    """GAP and D by iteration for several models."""
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure.suptitle("CapsAttack on one image. An attack succeeds where its GAP passes 0.")
+    gaps, distances = figure.subplots(1, 2)
+    _draw_progress(gaps, distances, list(traces.values()), d_max)
+    panels.model_legend(distances, traces)
+    save_figure(figure, path)
+
+
+def _draw_probabilities(axes: Axes, trace: Trace, d_max: float, class_names: Sequence[str] | None) -> None:
+    reached, final = milestones(trace, d_max), trace.iterates[-1]
+    moments = {
+        "Start": trace.iterates[0],
+        "First misclassification": reached["first_misclassification"],
+        "At D_MAX": reached["at_d_max"],
+    }
+    shown = {title: iterate for title, iterate in moments.items() if iterate}
+    if all(iterate is not final for iterate in shown.values()):
+        shown["End"] = final
+    highest = np.max([iterate.probabilities for iterate in shown.values()], axis=0)
+    labels = list(dict.fromkeys([trace.iterates[0].label, trace.target, *np.argsort(-highest)]))[:_BAR_CLASSES]
+    height = 0.8 / len(shown)
+    for number, (title, iterate) in enumerate(shown.items()):
+        positions = np.arange(len(labels)) - 0.4 + (number + 0.5) * height
+        legend = f"{title} (iteration {iterate.iteration})" if iterate.iteration else title
+        axes.barh(positions, iterate.probabilities[labels], height, color=panels.model_colour(number), label=legend)
+    names = [("Target: " if label == trace.target else "") + class_name(label, class_names) for label in labels]
+    axes.set_yticks(range(len(labels)), [panels.plain(name) for name in names], fontsize=9)
+    axes.set(xlabel="Probability", ylim=(len(labels) - 0.5, -0.5))
+    axes.legend(frameon=False, fontsize=8, loc="lower left", bbox_to_anchor=(0, 1))
+
+
+def _draw_progress(gaps: Axes, distances: Axes, traces: Sequence[Trace], d_max: float) -> None:
+    for number, trace in enumerate(traces):
+        style: dict[str, Any] = {"color": panels.model_colour(number), "marker": "."}
+        gaps.plot([iterate.gap for iterate in trace.iterates], **style)
+        distances.plot([iterate.distance for iterate in trace.iterates], **style)
+    gaps.axhline(0, color="grey", linestyle=":", linewidth=1)
+    panels.mark_d_max(distances, d_max, vertical=False)
+    for axes, title in ((gaps, "GAP"), (distances, "D")):
+        axes.set(xlabel="Iteration", ylabel=title)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))

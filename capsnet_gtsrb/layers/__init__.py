@@ -1,0 +1,1 @@
+"""Capsule layers, and the preprocessing of the convolutional networks."""

@@ -1,0 +1,56 @@
+"""What the three sign classifiers share."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import keras
+
+from capsnet_gtsrb.data.images import SIGN_SHAPE
+from pc_adv.core.errors import require_choice, require_count
+
+INITIALISATIONS = ("scaled", "original")
+
+
+class SignClassifier(keras.Model):
+    """Scores `[batch, classes]` for RGB images `[batch, 32, 32, 3]` in [0, 1]. Any preprocessing is inside.
+
+    Args:
+        classes: Their number, or their names.
+        initialisation: "original" is that of the model's published code. "scaled" is ours, which follows each
+            layer's size and trains faster.
+    """
+
+    kind: ClassVar[str]
+    output_kind = "logits"
+    input_bounds = (0.0, 1.0)
+
+    def __init__(self, classes: int | Sequence[str], initialisation: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.class_names = tuple(classes) if isinstance(classes, Sequence) else None
+        self.class_count = len(classes) if isinstance(classes, Sequence) else classes
+        require_count("the number of classes", self.class_count, minimum=2)
+        require_choice("initialisation", initialisation, INITIALISATIONS)
+        self.initialisation = initialisation
+        self.input_spec = keras.layers.InputSpec(shape=self.input_shape)
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...]:
+        return (None, *SIGN_SHAPE)
+
+    def options(self) -> dict[str, Any]:
+        """The constructor's arguments that shape the network, but for the classes."""
+        return {}
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "classes": list(self.class_names) if self.class_names else self.class_count,
+            "initialisation": self.initialisation,
+            **self.options(),
+        }
+
+
+def original_initializer() -> keras.Initializer:
+    """What both codebases start their hand-made kernels from."""
+    return keras.initializers.TruncatedNormal(stddev=0.1)

@@ -1,0 +1,1 @@
+"""Recipes for traffic signs, and the function that runs one."""

@@ -1,0 +1,113 @@
+"""Named training settings for each sign classifier."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from capsnet_gtsrb.data import augmentation
+from capsnet_gtsrb.models.base import INITIALISATIONS
+from pc_adv.core.errors import require_choice, require_number
+from pc_adv.core.training.optimizers import RelativeMuon
+from pc_adv.core.training.recipe import Recipe
+from pc_adv.core.training.settings import resolve_recipe
+
+USUAL_EPSILON = 8 / 255
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignRecipe(Recipe):
+    """A recipe for images.
+
+    Attributes:
+        update: "adam", or "muon", for which the learning rate is a share of each kernel's initial size.
+        initialisation: "original" or "scaled", for a model that `train` builds from its name.
+        augmentation: "none", "mild" (ours) or "kumar".
+        unrouted_share: The share of the epochs, rounded down, in which a CapsuleNet trains with one iteration.
+        capsule_dropout: The dropout rate of a CapsuleNet that `train` builds.
+    """
+
+    domain = "signs"
+    update: str
+    initialisation: str
+    augmentation: str
+    unrouted_share: float
+    capsule_dropout: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("update", self.update, ("adam", "muon"))
+        require_choice("initialisation", self.initialisation, INITIALISATIONS)
+        require_choice("augmentation", self.augmentation, ("none", "mild", "kumar"))
+        require_number("unrouted_share", self.unrouted_share, below=1)
+        require_number("capsule_dropout", self.capsule_dropout, below=1)
+
+    def optimizer(self, steps_per_epoch: int) -> keras.optimizers.Optimizer:
+        if self.update == "muon":
+            return RelativeMuon(self.rate_schedule(steps_per_epoch), self.weight_decay)
+        return super().optimizer(steps_per_epoch)
+
+    def loss_options(self, epoch: int) -> dict[str, Any]:
+        return {"routed": False} if epoch < self.epochs_in(self.unrouted_share) else {}
+
+    def augment(self, inputs: np.ndarray, epoch: int, step: int, random: np.random.Generator) -> np.ndarray:
+        if self.augmentation == "kumar":
+            return augmentation.kumar(inputs, step, random)
+        return augmentation.mild(inputs, random) if self.augmentation == "mild" else inputs
+
+
+# Ameen's settings. The attack's are used only if an epsilon is given.
+_AMEEN = SignRecipe(
+    name="paper",
+    epochs=30,
+    batch_size=64,
+    learning_rate=1e-3,
+    schedule="constant",
+    weight_decay=0.0,
+    epsilon=0.0,
+    norm="inf",
+    steps=7,
+    step_size=0.25,
+    clean_share=0.0,
+    validation_fraction=0.1,
+    keep="last",
+    seed=0,
+    update="adam",
+    initialisation="original",
+    augmentation="none",
+    unrouted_share=0.0,
+    capsule_dropout=0.3,
+)
+# Kumar's run has no fixed end; the one with the published accuracy took about this many epochs.
+_KUMAR = replace(_AMEEN, epochs=56, batch_size=50, learning_rate=1e-4, keep="best", augmentation="kumar")
+_FAST = replace(
+    _AMEEN,
+    name="fast",
+    learning_rate=0.01,
+    schedule="cosine",
+    steps=3,
+    step_size=0.5,
+    clean_share=0.2,
+    keep="best",
+    update="muon",
+    initialisation="scaled",
+    augmentation="mild",
+    capsule_dropout=0.0,
+)
+RECIPES = {
+    "capsnet": {"fast": replace(_FAST, epochs=4, learning_rate=0.03, unrouted_share=0.75), "paper": _KUMAR},
+    "lenet": {"fast": replace(_FAST, epochs=12), "paper": _AMEEN},
+    "vgg": {"fast": replace(_FAST, epochs=6), "paper": replace(_AMEEN, epochs=120)},
+}
+
+
+def get_recipe(model: str = "capsnet", source: str | Path = "fast", **changes: Any) -> SignRecipe:
+    """A model's "fast" or "paper" recipe, or the one that a run stored, with some settings changed.
+
+    >>> get_recipe("vgg", "paper", epsilon=8 / 255).epochs
+    120
+    """
+    require_choice("model", model, RECIPES)
+    return resolve_recipe(source, RECIPES[model], changes)

@@ -1,0 +1,79 @@
+"""Training a sign classifier."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from capsnet_gtsrb.models.base import SignClassifier
+from capsnet_gtsrb.models.capsnet import CapsuleNet
+from capsnet_gtsrb.models.convnets import LeNet, VGGNet
+from capsnet_gtsrb.training.recipes import USUAL_EPSILON, SignRecipe, get_recipe
+from pc_adv.core.errors import InputError, first_line, require_choice
+from pc_adv.core.examples import Examples
+from pc_adv.core.threats import LinfBall
+from pc_adv.core.training.run import Run, run_training
+from pc_adv.core.victims import Victim
+
+MODELS: dict[str, type[SignClassifier]] = {model.kind: model for model in (CapsuleNet, LeNet, VGGNet)}
+# PGD-200 on all of GTSRB's test set would take the CapsuleNet longer than its training.
+_ATTACKED_EXAMPLES = 200
+
+
+def build_model(kind: str, classes: int | Sequence[str], recipe: SignRecipe, **options: Any) -> SignClassifier:
+    """A new model whose initial weights depend only on the recipe."""
+    require_choice("model", kind, MODELS)
+    keras.utils.set_random_seed(recipe.seed)
+    if kind == CapsuleNet.kind:
+        options = {"dropout": recipe.capsule_dropout} | options
+    try:
+        return MODELS[kind](classes, initialisation=recipe.initialisation, **options)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Cannot build {kind} with {options}: {first_line(error)}.") from error
+
+
+def train(
+    model: keras.Model | str,
+    training: Examples,
+    test: Examples,
+    recipe: SignRecipe | str = "fast",
+    *,
+    out: str | Path | None = None,
+    limit: int | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    overwrite: bool = False,
+) -> Run:
+    """Train, store the model, and measure the stored weights. A killed run resumes.
+
+    Clean accuracy is measured on all of `test`, and PGD-200 on a sample of 200, at the recipe's epsilon or 8/255.
+
+    Args:
+        model: "capsnet", "lenet" or "vgg", or any Keras model from images in [0, 1] to logits, trained in place.
+        training: Validation is held out from these, by whole tracks where they are known.
+        test: Used once, after the epoch has been chosen.
+        recipe: A name means that model's recipe; for a model that is not ours, VGGNet's.
+        out: The run's folder. By default a new one under `runs`.
+        limit: Test on a seeded sample of this size.
+        callbacks: Passed to `fit`. They see `val_accuracy`.
+        overwrite: Replace the run that is in `out`.
+    """
+    kind = model if isinstance(model, str) else model.kind if isinstance(model, SignClassifier) else None
+    recipe = get_recipe(kind or "vgg", recipe) if isinstance(recipe, str) else recipe
+    if isinstance(model, str):
+        model = build_model(model, training.classes, recipe)
+    is_ours = isinstance(model, SignClassifier)
+    return run_training(
+        Victim(model, bounds=SignClassifier.input_bounds),
+        training,
+        test,
+        recipe,
+        architecture={"kind": kind, "options": model.options()} if is_ours else {"class": type(model).__name__},
+        test_threat=recipe.threat() if recipe.epsilon else LinfBall(USUAL_EPSILON),
+        out=None if out is None else Path(out),
+        default_name=f"{kind or 'model'}-{recipe.name}",
+        limit=limit,
+        callbacks=callbacks,
+        overwrite=overwrite,
+        attack_limit=_ATTACKED_EXAMPLES,
+    )

@@ -1,0 +1,54 @@
+"""What earlier releases offered and stored. These lists and the files in `stored` only ever grow."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import capsnet_gtsrb
+import pc_adv
+import pc_adv.pooling
+from pc_adv import cli
+from pc_adv.core.checkpoints import read_card
+
+STORED = Path(__file__).parent / "stored" / "1"
+RELEASED = {
+    pc_adv: "PGD Examples InputError L2Ball LinfBall PointCloudClassifier Result Victim evaluate export get_recipe "
+    "load_data load_model load_splits load_victim read_cloud run_attack train",
+    pc_adv.pooling: "AttentionPooling DeepSymPooling FSPooling GatedAttentionPooling MaxPooling MedianPooling "
+    "PMAPooling SoftPooling SumPooling",
+    capsnet_gtsrb: "CapsAttack CapsuleNet LeNet VGGNet export get_recipe import_ameen load_data load_model "
+    "load_splits load_victim read_image train",
+}
+
+
+@pytest.mark.parametrize("package", RELEASED, ids=lambda package: package.__name__)
+def test_the_public_names(package):
+    assert sorted(package.__all__) == sorted(RELEASED[package].split())
+    assert all(getattr(package, name).__doc__ for name in package.__all__)
+
+
+@pytest.mark.parametrize("name", json.loads((STORED / "scores.json").read_text()))
+def test_a_stored_model_gives_its_scores(name):
+    is_sign = name == "capsnet"
+    victim = (capsnet_gtsrb if is_sign else pc_adv).load_victim(STORED / f"{name}.keras")
+    inputs = np.sin(np.arange(3072)).reshape(1, 32, 32, 3) ** 2 if is_sign else np.load(STORED / "data.npz")["data"][:1]
+    np.testing.assert_allclose(victim.scores(inputs), json.loads((STORED / "scores.json").read_text())[name], atol=1e-4)
+
+
+def test_a_finished_run_opens_whole():
+    card, result = read_card(STORED / "finished"), pc_adv.Result.load(STORED / "finished")
+    assert (result.robust_accuracy, len(result.distances)) == (card["pgd_accuracy"], card["pgd_examples"])
+    assert pc_adv.load_victim(STORED / "finished").sha256 == card["model"]["sha256"]
+    assert pc_adv.get_recipe(STORED / "finished").epochs == 2
+    assert capsnet_gtsrb.get_recipe("capsnet", STORED / "capsnet-settings.json").update == "muon"
+
+
+def test_an_unfinished_run_resumes_to_the_finished_one(run_command):
+    shutil.copytree(STORED / "unfinished", "run")
+    printed = run_command(cli.main, "train", "--data", STORED / "data.npz", "--recipe", "run", "--out", "run")
+    assert "after epoch 1 of 2" in printed.err
+    kernels = (pc_adv.load_model(run).output_layer.kernel for run in ("run", STORED / "finished"))
+    np.testing.assert_allclose(*kernels, atol=2e-3)
