@@ -194,7 +194,8 @@ def capsattack(model: str = "capsnet", rounds: int = 2) -> None:
         for start in range(0, len(inputs), batch_size):
             victim.scores(inputs[start : start + batch_size])
 
-    jobs = {"One iteration": iteration, **{f"600 passes at batch {n}": partial(forward, n) for n in (50, 100, 600)}}
+    jobs: dict[str, Callable[[], Any]] = {"One iteration": iteration}
+    jobs |= {f"600 passes at batch {size}": partial(forward, size) for size in (50, 100, 600)}
     ours, *plain = seconds = median_seconds(list(jobs.values()), rounds)
     display.print_table(["Job", "Seconds"], zip(jobs, (f"{value:.2f}" for value in seconds), strict=True))
     display.print_line(f"An iteration takes {ours / min(plain):.2f} times the fastest, and peaks at {peak:.1f} GB.")

@@ -9,6 +9,7 @@ from capsnet_gtsrb.data.images import IMAGE_SUFFIXES
 from pc_adv.core.class_folders import is_visible
 from pc_adv.core.downloads import Download
 from pc_adv.core.errors import InputError
+from pc_adv.core.files import SPREADSHEET_ERROR
 
 TERMS = "GTSRB (Stallkamp, Schlipsing, Salmen and Igel, IJCNN 2011) is free to use; its authors ask to be cited."
 _ARCHIVE = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/"
@@ -72,7 +73,8 @@ def read_label_table(table: Path, folder: Path) -> Listing:
     listing: dict[Path, int] = {}
     for number, line in enumerate(lines[header + 1 :], header + 2):
         cells = _cells(line, separator)
-        if not any(cells) or line == lines[header] or line.startswith("#"):
+        is_comment = line.startswith("#") and not SPREADSHEET_ERROR.match(line)
+        if not any(cells) or line == lines[header] or is_comment:
             continue
         name, label = (cells[column] if column < len(cells) else "" for column in columns)
         whole_number = re.fullmatch(r"(\d+)(?:[.,]0*)?", label)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from typing import Any
 from pc_adv.core.errors import InputError, first_line
 
 FORMAT_VERSION = 1
+# A cell such as #DIV/0! or #N/A. At the start of a row it is not a comment.
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])", re.IGNORECASE)
 
 
 @contextmanager

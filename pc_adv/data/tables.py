@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from pc_adv.core.errors import InputError
+from pc_adv.core.files import SPREADSHEET_ERROR
 from pc_adv.data.limits import MAX_POINTS, check_count
 
 # On a tie the earlier wins: beside any other separator, a comma is a decimal comma.
 _SEPARATORS = (";", "\t", "|", " ", ",")
 _SAMPLE_LINES = 200
-_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "-nan(ind)", "1.#qnan", "-1.#ind")
+_MISSING = ("", "na", "n/a", "null", "none", "nan", "-nan(ind)", "1.#qnan", "-1.#ind")
 _AXIS_WORDS = ({"x", "easting", "east"}, {"y", "northing", "north"}, {"z", "elevation", "elev", "height", "altitude"})
 _NOT_A_POSITION = {"normal", "norm", "n", "pixel", "sigma", "error", "std"}
 _TITLE_CURE = "Start a title or a note with #."
@@ -53,7 +54,7 @@ def _check_length(path: Path) -> None:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "//", "%")) and not line.upper().startswith("#N/A")
+    return line.lstrip().startswith(("#", "//", "%")) and not SPREADSHEET_ERROR.match(line.lstrip())
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -70,7 +71,7 @@ def _number(cell: str) -> float | None:
         return float(cell)
     except ValueError:
         cell = cell.strip().replace("\N{MINUS SIGN}", "-")
-    if cell.lower() in _MISSING:
+    if cell.lower() in _MISSING or SPREADSHEET_ERROR.fullmatch(cell):
         return math.nan
     try:
         # A comma at either end is a separator beside a space, and no decimal comma.

@@ -116,3 +116,9 @@ def test_too_many_lines_are_refused_before_parsing(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_Layout", None)
     with pytest.raises(InputError, match="20,001,000 lines, over the limit"):
         read(tmp_path, "\n" * 20_001_000)
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#DIV/0!", "#VALUE!", "#NAME?"])
+def test_a_spreadsheets_error_is_a_missing_value_and_no_comment(error, tmp_path):
+    (tmp_path / "a.csv").write_text(f"x,y,z\n{error},2,3\n4,{error},6\n7,8,9\n")
+    np.testing.assert_array_equal(tables.read_table(tmp_path / "a.csv"), [[np.nan, 2, 3], [4, np.nan, 6], [7, 8, 9]])

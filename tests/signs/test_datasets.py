@@ -80,6 +80,7 @@ def test_a_label_table_as_a_spreadsheet_saves_it(table, tmp_path):
         ("Filename;Width\n00000.ppm;32", "header with ClassId"),
         ("Filename;ClassId\n", "lists no images"),
         (TABLE + "00003.ppm;3", "line 5"),
+        (TABLE + "#REF!;32;1", "#REF!: there is no such file"),
         (TABLE + "00003.ppm;32;1", "00003.ppm: there is no such file"),
         (TABLE + "00000.ppm;32;1", "second class"),
         (TABLE.replace("42", "43"), "only 43 class names"),
