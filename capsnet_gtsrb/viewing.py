@@ -1,9 +1,12 @@
 """Showing 8-bit images to any victim, whatever its input size and range."""
 
+from functools import partial
+
 import numpy as np
 
 from capsnet_gtsrb.data.images import SIGN_SHAPE, to_inputs
 from pc_adv.core.errors import InputError
+from pc_adv.core.fast_path import Probes
 from pc_adv.core.victims import Victim
 
 BATCH_SIZE = 100  # Enough to keep the CapsuleNet's 140 MB of weights busy, and its activations under 1 GB.
@@ -21,3 +24,9 @@ def probabilities_of(victim: Victim, images: np.ndarray) -> np.ndarray:
     """The victim's probabilities, `[images, classes]`, for any number of uint8 images."""
     batches = (images[start : start + BATCH_SIZE] for start in range(0, len(images), BATCH_SIZE))
     return np.concatenate([victim.probabilities(to_inputs(batch, victim.bounds)) for batch in batches])
+
+
+def probes_of(victim: Victim) -> Probes:
+    """The victim's `probe_function`, for a uint8 image and new values in 8-bit levels."""
+    probe, scaled = victim.probe_function(BATCH_SIZE), partial(to_inputs, bounds=victim.bounds)
+    return lambda image, positions, levels: probe(scaled(image), positions, scaled(levels))

@@ -185,8 +185,13 @@ def memory(backbone: str = "pointnet", points: int = 1024) -> None:
 def capsattack(model: str = "capsnet", rounds: int = 2) -> None:
     """Time one CapsAttack iteration beside 600 forward passes at several batch sizes, and give its peak memory."""
     victim, image = capsnet_gtsrb.load_victim(model), draw_speed_limit()
-    iteration = partial(capsnet_gtsrb.CapsAttack(max_iterations=1).run, victim, image)
-    iteration()
+    attack = capsnet_gtsrb.CapsAttack(max_iterations=1)  # So its time also holds the attack's whole set-up.
+    jobs: dict[str, Callable[[], Any]] = {
+        "One iteration": partial(attack.run, victim, image),
+        "One iteration, plain path": partial(attack.run, pc_adv.Victim(victim.model, fast=False), image),
+    }
+    for job in jobs.values():
+        job()
     peak = peak_gigabytes()  # Before the larger batches below raise it.
     inputs = to_inputs(np.stack([image] * 600))
 
@@ -194,12 +199,11 @@ def capsattack(model: str = "capsnet", rounds: int = 2) -> None:
         for start in range(0, len(inputs), batch_size):
             victim.scores(inputs[start : start + batch_size])
 
-    jobs: dict[str, Callable[[], Any]] = {"One iteration": iteration}
     jobs |= {f"600 passes at batch {size}": partial(forward, size) for size in (50, 100, 600)}
-    ours, *plain = seconds = median_seconds(list(jobs.values()), rounds)
-    display.print_table(["Job", "Seconds"], zip(jobs, (f"{value:.2f}" for value in seconds), strict=True))
-    display.print_line(f"An iteration takes {ours / min(plain):.2f} times the fastest, and peaks at {peak:.1f} GB.")
-    display.print_line(f"Median of {rounds} rounds on {environment.hardware()}.")
+    seconds = median_seconds(list(jobs.values()), rounds)
+    rows = [[job, f"{own:.2f}", f"{own / min(seconds[2:]):.2f}"] for job, own in zip(jobs, seconds, strict=True)]
+    display.print_table(["Job", "Seconds", "Over the fastest 600 passes"], rows)
+    display.print_line(f"The attacks peak at {peak:.1f} GB. Median of {rounds} rounds on {environment.hardware()}.")
 
 
 if __name__ == "__main__":

@@ -7,8 +7,9 @@ import numpy as np
 
 from capsnet_gtsrb.attacks import perceptibility
 from capsnet_gtsrb.data.classes import class_name, find_class
-from capsnet_gtsrb.viewing import BATCH_SIZE, probabilities_of
+from capsnet_gtsrb.viewing import probabilities_of, probes_of
 from pc_adv.core.errors import InputError, require_count, require_number
+from pc_adv.core.fast_path import Probes
 from pc_adv.core.victims import Victim
 
 _RANKS = {"second": 1, "fifth": 4}
@@ -115,8 +116,9 @@ class CapsAttack:
         label = choose_target(target, probabilities, victim.class_names)
         levels = max(1, round(255 * self.delta if self.delta else int(image.max()) / 10))
         iterates = [Iterate(0, image, probabilities, gap(probabilities, label), 0.0, 1)]
+        probe = probes_of(victim)
         while not self._is_finished(iterates[-1], label):
-            changed = self._step(victim, iterates[-1], label, levels)
+            changed = self._step(probe, iterates[-1], label, levels)
             (probabilities,) = probabilities_of(victim, changed[None])
             distance = perceptibility.distance(image, changed, self.window)
             queries = victim.queries - start
@@ -130,7 +132,7 @@ class CapsAttack:
         goes_on = self.until_d_max and last.distance < self.d_max
         return last.iteration >= self.max_iterations or (last.label == target and not goes_on)
 
-    def _step(self, victim: Victim, current: Iterate, target: int, levels: int) -> np.ndarray:
+    def _step(self, probe: Probes, current: Iterate, target: int, levels: int) -> np.ndarray:
         channels = current.image.shape[-1]
         deviations = perceptibility.standard_deviation(current.image, self.window).reshape(-1, channels)
         # Positions in the flattened image, `[channels, P]`. Ties go to the earlier pixel.
@@ -139,7 +141,7 @@ class CapsAttack:
         before = current.image.ravel()[positions].astype(int)
         raised, lowered = values = np.clip([before + levels, before - levels], 0, 255)
 
-        answers = _probe(victim, current.image, np.tile(positions.ravel(), 2), values.ravel())
+        answers = probe(current.image, np.tile(positions.ravel(), 2), values.ravel())
         if_raised, if_lowered = _gap_plus_one(answers, target).reshape(values.shape)
         gains = np.maximum(if_raised, if_lowered) - _gap_plus_one(current.probabilities, target)
         priorities = gains * deviations.ravel()[positions]
@@ -150,17 +152,6 @@ class CapsAttack:
         changed = current.image.copy()
         changed.flat[positions.ravel()[chosen]] = np.where(if_lowered > if_raised, lowered, raised).ravel()[chosen]
         return changed
-
-
-def _probe(victim: Victim, image: np.ndarray, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The probabilities for copies of `image` that each have one value replaced."""
-    answers = []
-    for start in range(0, len(positions), BATCH_SIZE):
-        batch = slice(start, start + BATCH_SIZE)
-        probes = np.tile(image.ravel(), (len(positions[batch]), 1))
-        probes[np.arange(len(probes)), positions[batch]] = values[batch]
-        answers.append(probabilities_of(victim, probes.reshape(-1, *image.shape)))
-    return np.concatenate(answers)
 
 
 def gap(probabilities: np.ndarray, target: int) -> float:

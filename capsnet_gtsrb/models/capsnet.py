@@ -10,6 +10,7 @@ from keras import layers, ops
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
 from capsnet_gtsrb.data.images import SIGN_SHAPE
 from capsnet_gtsrb.layers.capsules import ClassCapsules, PrimaryCapsules, lengths, margin_loss
+from capsnet_gtsrb.layers.probes import CapsuleProbes
 from capsnet_gtsrb.models.base import SignClassifier, original_initializer
 from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_count, require_number
@@ -65,6 +66,10 @@ class CapsuleNet(SignClassifier):
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         return lengths(self.class_capsules(self.primary(images, training), training=training))
+
+    def probe_path(self) -> CapsuleProbes:
+        """A quicker way to the lengths of many one-value changes of an image, with the weights as they are now."""
+        return CapsuleProbes(self.convolution, self.primary_capsules, self.class_capsules)
 
     def reconstruct(self, capsules: Tensor, labels: Tensor) -> Tensor:
         """The images that the decoder draws from these classes' capsules."""

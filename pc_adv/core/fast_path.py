@@ -3,7 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 Tensor = Any
+# From one example, positions in its flattened form and their new values, to a row of answers for each position.
+Probes = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class HasFastPath(Protocol):
@@ -30,3 +34,12 @@ def has_fast_path(layer: object) -> bool:
         if "call" in vars(cls):
             return False
     return False
+
+
+def probe_path_of(model: object) -> Probes | None:
+    """The model's own way to its scores for one-value changes, if its very class defines `probe_path`.
+
+    It is not inherited, because a subclass may add a defence anywhere, and probes that miss it would weaken an attack.
+    """
+    make = vars(type(model)).get("probe_path")
+    return make(model) if make else None

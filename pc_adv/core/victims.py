@@ -13,7 +13,7 @@ from scipy.special import softmax
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import InputError, require_choice
-from pc_adv.core.fast_path import HasFastPath, has_fast_path
+from pc_adv.core.fast_path import HasFastPath, Probes, has_fast_path, probe_path_of
 from pc_adv.core.losses import Loss
 
 OUTPUTS = ("logits", "probabilities", "lengths")
@@ -54,6 +54,7 @@ class Victim:
         self.class_names = tuple(names) if names else None
         self.queries = 0
         self._forward = partial(model, training=False) if isinstance(model, keras.Layer) else model
+        self._fast = fast
         self._fast_model = cast(HasFastPath, model) if fast and has_fast_path(model) else None
         self._compiled: dict[Hashable, Callable[..., Any]] = {}
 
@@ -109,8 +110,28 @@ class Victim:
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
         """Class probabilities for a batch, in float64. Logits and capsule lengths go through a softmax."""
-        scores = self.scores(inputs).astype(np.float64)
-        return scores if self.outputs == "probabilities" else cast(np.ndarray, softmax(scores, axis=-1))
+        return self._as_probabilities(self.scores(inputs))
+
+    def probe_function(self, batch_size: int) -> Probes:
+        """A function to the probabilities for copies of one example that each have one value replaced.
+
+        Every copy counts as a query. Make it once for each attack: that is when a model may copy its weights.
+        """
+        shortcut = probe_path_of(self.model) if self._fast and backend.on_cpu() else None
+
+        def plain(example: np.ndarray, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
+            copies = np.tile(example.ravel(), (len(positions), 1))
+            copies[np.arange(len(positions)), positions] = values
+            return self.probabilities(copies.reshape(-1, *example.shape))
+
+        def probe(example: np.ndarray, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
+            if shortcut is None:
+                batches = (slice(start, start + batch_size) for start in range(0, len(positions), batch_size))
+                return np.concatenate([plain(example, positions[batch], values[batch]) for batch in batches])
+            self.queries += len(positions)
+            return self._as_probabilities(shortcut(example, positions, values))
+
+        return probe
 
     def gradient_function(self, loss: Loss, shape: Sequence[int]) -> Callable[[Tensor, Tensor], backend.Tensors]:
         """A function from inputs and labels to the logits and each example's gradient of `loss`.
@@ -147,6 +168,10 @@ class Victim:
         if key not in self._compiled:
             self._compiled[key] = backend.compile_for_batches(function, arrays)
         return self._compiled[key](*arrays)
+
+    def _as_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        scores = scores.astype(np.float64)
+        return scores if self.outputs == "probabilities" else cast(np.ndarray, softmax(scores, axis=-1))
 
     def _piece_size(self, shape: Sequence[int]) -> int | None:
         return self._fast_model.piece_size(shape) if self._fast_model else None
