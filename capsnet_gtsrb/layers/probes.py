@@ -63,7 +63,7 @@ class CapsuleProbes:
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(backend.core_count()) as threads:
             on_piece = partial(self._lengths, self._clean_pass(image))
             answers = list(threads.map(lambda piece: on_piece(positions[piece], values[piece]), pieces))
-        return cast(np.ndarray, np.concatenate(answers)[np.argsort(order)])
+        return np.concatenate(answers)[np.argsort(order)]
 
     def _clean_pass(self, image: np.ndarray) -> _CleanPass:
         features = ops.conv(image[None], self.first_kernel) + self.first_bias
