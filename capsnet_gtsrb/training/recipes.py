@@ -99,7 +99,8 @@ _FAST = replace(
 RECIPES = {
     "capsnet": {"fast": replace(_FAST, epochs=4, learning_rate=0.03, unrouted_share=0.75), "paper": _KUMAR},
     "lenet": {"fast": replace(_FAST, epochs=12), "paper": _AMEEN},
-    "vgg": {"fast": replace(_FAST, epochs=6), "paper": replace(_AMEEN, epochs=120)},
+    # Muon's steps make kernels grow, and nine layers without normalisation multiply the growth. Decay checks it.
+    "vgg": {"fast": replace(_FAST, epochs=16, weight_decay=0.05), "paper": replace(_AMEEN, epochs=120)},
 }
 
 
