@@ -35,6 +35,10 @@ Models = Annotated[
         "--model", metavar="MODEL", help="A shipped name, run folder, .keras file or SavedModel. Repeat it to compare."
     ),
 ]
+PerChannel = Annotated[bool, typer.Option("--per-channel", help="Change V values in each channel.")]
+Window = Annotated[
+    int | None, typer.Option(help="Take deviations from a square of this odd side. By default the whole image.")
+]
 
 
 def parse_amount(flag: str, text: str | None) -> float | None:

@@ -1,11 +1,12 @@
 """`capsnet-gtsrb reproduce`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Models, open_victims
+from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Models, PerChannel, Window, open_victims
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import require_choice
 from pc_adv.core.files import write_json
@@ -28,6 +29,8 @@ def reproduce(
     ] = "cpu",
     limit: Annotated[int | None, typer.Option(min=1, help="Images to attack. By default the budget's.")] = None,
     target: Annotated[str, typer.Option(help="second or fifth most probable class.")] = "second",
+    per_channel: PerChannel = False,
+    window: Window = None,
     seed: options.Seed = 0,
     models: Models = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/capsattack-BUDGET.")] = None,
@@ -52,6 +55,7 @@ def reproduce(
 
     require_choice("--budget", budget, study.BUDGETS)
     usual_limit, attack = study.BUDGETS[budget]
+    attack = replace(attack, per_channel=per_channel, window=window)
     count, out = limit or usual_limit, out or Path("runs", f"capsattack-{budget}")
     victims = open_victims(models or PAPER_MODELS, imports, outputs, classes, bounds)
     samples = study.right_for_all(victims, load_for_each(victims, data, _OVERSAMPLING * count, seed), count, seed)
@@ -72,7 +76,7 @@ def reproduce(
         display.print_line(f"Fooled at the smaller D: {counts} (sign test, p = {pair['p_value']:.2g}).")
     examples = len(next(iter(attacks.values())))
     display.print_line(
-        f"{examples} images, at most {attack.max_iterations} iterations, 95% intervals. Saved {picture}."
+        f"Images: {examples}. Iteration limit: {attack.max_iterations}. Intervals: 95%. Saved {picture}."
     )
 
 
