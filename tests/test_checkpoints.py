@@ -54,8 +54,8 @@ def test_a_sign_model_agrees_with_its_card_on_a_sample(name, gtsrb_test):
 
 
 def test_the_attack_script_needs_no_arguments():
-    finished = process(SCRIPTS / "capsattack.py", "--max-iterations", 1, "--json")
+    finished = process(SCRIPTS / "capsattack.py", "--max-iterations", 8, "--json")
     assert finished.returncode == 0, finished.stderr
     report = json.loads(finished.stdout)
-    assert (report["model"], report["original_name"], report["queries"]) == ("capsnet", "Speed limit (30km/h)", 602)
-    assert report["history"][1]["gap"] > report["history"][0]["gap"]
+    assert (report["model"], report["original_name"], report["success"]) == ("capsnet", "Speed limit (30km/h)", True)
+    assert report["queries"] == 1 + 601 * report["iterations"]

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from capsnet_gtsrb.cli.options import Crop, Models, Photo, open_victims, parse_amount, photo_or_drawing
+from capsnet_gtsrb.cli.options import (
+    Crop,
+    Models,
+    PerChannel,
+    Photo,
+    Window,
+    open_victims,
+    parse_amount,
+    photo_or_drawing,
+)
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.files import new_run_folder, numbered_names, refuse_to_replace, write_json
 from pc_adv.core.terminal import progress_bar, tell
@@ -32,10 +41,8 @@ def attack(
     max_iterations: Annotated[int, typer.Option(min=1, help="Give up after this many.")] = 50,
     candidates: Annotated[int, typer.Option(min=1, help="P: values probed in each channel.")] = 100,
     changes: Annotated[int, typer.Option(min=1, help="V: values changed in an iteration.")] = 20,
-    per_channel: Annotated[bool, typer.Option("--per-channel", help="Change V values in each channel.")] = False,
-    window: Annotated[
-        int | None, typer.Option(help="Take deviations from a square of this odd side. By default the whole image.")
-    ] = None,
+    per_channel: PerChannel = False,
+    window: Window = None,
     delta: Annotated[
         str | None, typer.Option(metavar="NUMBER", help="A change's size. By default a tenth of the highest value.")
     ] = None,
@@ -131,6 +138,8 @@ def _print_reports(reports: list[dict[str, Any]], victims: dict[str, "Victim"]) 
     display.print_table(header, ([row, *(column[row] for column in columns)] for row in columns[0]))
     if any(victim.outputs == "lengths" for victim in victims.values()):
         display.print_line(display.LENGTHS_NOTE)
+    if not all(report["success"] for report in reports):
+        display.print_line("A failure does not show robustness. Try --window 3, or more --max-iterations.")
 
 
 def _column(report: dict[str, Any]) -> dict[str, str]:

@@ -9,8 +9,9 @@ _SIDE = 256
 
 
 def draw_speed_limit(shape: tuple[int, ...] = SIGN_SHAPE, limit: int = 30) -> np.ndarray:
-    """A speed limit on a pole before a blotchy hedge, as uint8 of `shape`, framed as GTSRB's signs are."""
-    blotches = np.random.default_rng(0).normal((85, 100, 80), 22, (8, 8, 3)).clip(0, 255).astype(np.uint8)
+    """A speed limit on a pole before a dark hedge, as uint8 of `shape`, framed as GTSRB's signs are."""
+    # Equation 1 favours values near the image's mean. A mid-grey hedge would draw the attack away from the sign.
+    blotches = np.random.default_rng(0).normal((35, 50, 30), 10, (8, 8, 3)).clip(0, 255).astype(np.uint8)
     picture = Image.fromarray(blotches).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(picture)
     pen.rectangle((120, 200, 136, _SIDE), fill=(120, 120, 125))

@@ -46,6 +46,9 @@ def draw_comparison(path: Path, traces: dict[str, Trace], d_max: float) -> None:
     figure.suptitle("CapsAttack on one image. An attack succeeds where its GAP passes 0.")
     gaps, distances = figure.subplots(1, 2)
     _draw_progress(gaps, distances, list(traces.values()), d_max)
+    # A CapsuleNet's GAP spans a few hundredths, and a CNN's all of -1 to 1.
+    gaps.set_yscale("symlog", linthresh=0.01)
+    gaps.yaxis.set_major_formatter("{x:g}")
     panels.model_legend(distances, traces)
     save_figure(figure, path)
 

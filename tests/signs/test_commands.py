@@ -52,7 +52,7 @@ def test_attack_reports_what_its_files_show(command, files):
 
     assert "already exists" in command(*flags, "--out", "runs/attack", status=2).err
     failed = command(*flags, "--max-iterations", 1).out
-    for expected in ("failed: the label is unchanged", "$\\bad{$", "runs/attack-2"):
+    for expected in ("failed: the label is unchanged", "Try --window 3", "$\\bad{$", "runs/attack-2"):
         assert expected in failed
 
 
@@ -97,6 +97,8 @@ def test_the_study_resumes_and_refuses_other_settings(command, files, monkeypatc
     assert "sign test" in command(*flags).out
     assert len(calls) == 5
     assert "other settings" in command(*flags, "--limit", 3, status=2).err
+    for reading in (["--window", 3], ["--per-channel"]):
+        assert "other settings" in command(*flags, *reading, status=2).err
 
 
 def test_affine(command, files):
