@@ -62,7 +62,8 @@ def reproduce(
     attacks = study.attack_all(victims, samples, attack, target, out, overwrite)
 
     summaries = {model: study.summarise(own, attack.d_max) for model, own in attacks.items()}
-    summary = {"models": summaries, "comparisons": study.compare(attacks)}
+    comparisons = study.compare(attacks)
+    summary = {"models": summaries, "comparisons": comparisons}
     write_json(out / "summary.json", summary)
     picture = out / "capsattack.png"
     draw_attack_study(picture, attacks, attack.d_max)
@@ -70,7 +71,7 @@ def reproduce(
         display.print_json(summary | {"picture": str(picture)})
         return
     _print_summaries(summaries)
-    for pair in study.compare(attacks):
+    for pair in comparisons:
         (first, second), (ahead, behind) = pair["models"], pair["fooled_at_smaller_d"]
         counts = f"{first} on {ahead} images, {second} on {behind}"
         display.print_line(f"Fooled at the smaller D: {counts} (sign test, p = {pair['p_value']:.2g}).")
