@@ -1,19 +1,40 @@
 """Sign classifiers as SavedModels."""
 
+import io
 from pathlib import Path
 
 import keras
+import numpy as np
 
+from capsnet_gtsrb.data.drawn import draw_speed_limit
+from capsnet_gtsrb.data.images import to_inputs, to_picture
 from capsnet_gtsrb.viewing import image_shape
-from pc_adv.core.saved_models import export_saved_model
+from pc_adv.core import backend
 from pc_adv.core.victims import Victim
 
 
 def export(model: keras.Model | Victim, base: str | Path) -> Path:
-    """Write the next version under `base` for TF Serving, and return its folder.
+    """Write the next version under `base` for TF Serving, check it, and return its folder.
 
-    `serving_default` takes `image`, float32 `[batch, 32, 32, 3]` in [0, 1], and returns `scores`, `probabilities`
-    and `label`. Someone else's model keeps its own input size and range.
+    `serving_default` takes `image`, float32 `[batch, 32, 32, 3]` in [0, 1], and `raw` takes the bytes of image files.
+    Both return `scores`, `probabilities` and `label`. Someone else's model keeps its own input size and range.
     """
+    backend.require_tensorflow("Export")
+    import tensorflow as tf
+
+    from capsnet_gtsrb.data.graph_images import decode_images
+    from pc_adv.core.serving.export import Interface, export_saved_model
+
     victim = model if isinstance(model, Victim) else Victim(model)
-    return export_saved_model(victim, Path(base), "image", image_shape(victim))
+    shape, levels = image_shape(victim), to_inputs(np.arange(256), victim.bounds)
+    sign, file = draw_speed_limit(shape), io.BytesIO()
+    to_picture(sign).save(file, "PNG")
+    interface = Interface(
+        name="image",
+        shape=shape,
+        raw=tf.TensorSpec((None,), tf.string, name="image"),
+        prepare=lambda files: tf.gather(levels, decode_images(files, shape)),
+        samples=[levels[sign[None]], levels[np.random.default_rng(0).integers(256, size=(3, *shape))]],
+        raw_sample=np.array([file.getvalue()], object),
+    )
+    return export_saved_model(victim, Path(base), interface)

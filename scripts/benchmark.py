@@ -18,7 +18,7 @@ import typer
 
 from pc_adv.core.commands import display, runner
 
-runner.start_tensorflow()
+runner.start_backend()
 
 import foolbox  # noqa: E402
 import keras  # noqa: E402

@@ -51,7 +51,7 @@ def affine(
         )
     if limit and not data:
         raise InputError("--limit samples a test set. Name one with --data.")
-    runner.start_tensorflow()
+    runner.start_backend()
     from capsnet_gtsrb.experiments.samples import load_for_each
     from capsnet_gtsrb.viewing import image_shape
 

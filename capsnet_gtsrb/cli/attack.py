@@ -60,7 +60,7 @@ def attack(
     """
     step = parse_amount("--delta", delta)
     photo_or_drawing(image, crop, (1, 1, 3))  # A bad file should not wait for the models.
-    runner.start_tensorflow()
+    runner.start_backend()
     from capsnet_gtsrb.attacks import verdict
     from capsnet_gtsrb.attacks.capsattack import CapsAttack, choose_target
     from capsnet_gtsrb.figures.attack import draw_attack, draw_comparison

@@ -33,7 +33,7 @@ def evaluate(
 ) -> None:
     """Measure clean accuracy, and accuracy under a white-box attack."""
     radius = parse_amount("--epsilon", epsilon)
-    runner.start_tensorflow()
+    runner.start_backend()
     import capsnet_gtsrb._api as api
     from capsnet_gtsrb.figures.evaluation import PICTURE_FILE, draw_stored_attack
     from capsnet_gtsrb.training.recipes import USUAL_EPSILON

@@ -20,7 +20,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a SavedModel for TF Serving."""
-    runner.start_tensorflow()
+    runner.start_backend()
     import capsnet_gtsrb._api as api
 
     folder = api.export(options.open_victim(model, imports, outputs, classes, bounds), out)
@@ -37,7 +37,7 @@ def import_tf1(
     if out.suffix != ".keras" or out.is_dir():
         raise InputError(f"--out must name a file that ends in .keras, not {out}.")
     refuse_to_replace([out], overwrite)
-    runner.start_tensorflow()
+    runner.start_backend()
     import capsnet_gtsrb._api as api
 
     model = api.import_ameen(checkpoint)

@@ -24,7 +24,7 @@ def predict(
     A file that cannot be read is reported, the others are still classified, and the exit status is 2.
     """
     box = parse_crop(crop)
-    runner.start_tensorflow()
+    runner.start_backend()
     import capsnet_gtsrb._api as api
     from capsnet_gtsrb.data.images import to_inputs
     from capsnet_gtsrb.viewing import image_shape

@@ -48,7 +48,7 @@ def reproduce(
     budget, target = budget.lower(), target.lower()
     require_choice("NAME", name.lower(), ("capsattack",))
     require_choice("--target", target, ("second", "fifth"))
-    runner.start_tensorflow()
+    runner.start_backend()
     from capsnet_gtsrb.experiments import capsattack as study
     from capsnet_gtsrb.experiments.samples import load_for_each
     from capsnet_gtsrb.figures.studies import draw_attack_study

@@ -26,6 +26,7 @@ def train(
     step_size: options.TrainingStepSize = None,
     batch_size: options.TrainingBatchSize = None,
     learning_rate: options.LearningRate = None,
+    precision: options.TrainingPrecision = None,
     seed: options.TrainingSeed = None,
     limit: options.Limit = None,
     out: options.RunFolder = None,
@@ -40,13 +41,16 @@ def train(
     changes |= options.given(
         steps=steps, step_size=step_size, batch_size=batch_size, learning_rate=learning_rate, seed=seed
     )
-    runner.start_tensorflow()
+    changes |= options.given(precision=precision and precision.lower())
+    runner.start_backend()
     import capsnet_gtsrb._api as api
     from capsnet_gtsrb.training.recipes import RECIPES
     from capsnet_gtsrb.training.run import build_model
+    from pc_adv.core import backend
     from pc_adv.core.results import interval
     from pc_adv.core.training.settings import read_settings
 
+    devices = backend.distribution_scope()
     stored = read_settings(recipe, RECIPES["capsnet"]).get("model", {})
     kind = (model or stored.get("kind") or "capsnet").lower()
     resolved = api.get_recipe(kind, recipe, **changes)
@@ -54,7 +58,8 @@ def train(
         raise InputError(f"--routing is for the CapsuleNet, and {kind} has no capsules.")
     model_options = (stored.get("options", {}) if stored.get("kind") == kind else {}) | options.given(routing=routing)
     training, test = api.load_splits(data)
-    classifier = build_model(kind, training.classes, resolved, **model_options)
+    with devices:
+        classifier = build_model(kind, training.classes, resolved, **model_options)
     run = api.train(classifier, training, test, resolved, out=out, limit=limit, overwrite=overwrite)
 
     accuracy, count = run.card["clean_accuracy"], run.card["clean_examples"]

@@ -92,12 +92,18 @@ class ClassCapsules(keras.layers.Layer):
         """Each input capsule's prediction of each class capsule, `[batch, inputs, classes, units]`."""
         return ops.einsum("bis,cusi->bicu", capsules, self.transforms)
 
+    def summed_votes(self, capsules: Tensor) -> Tensor:
+        """The votes' sum over the input capsules, `[batch, classes, units]`, which is where routing starts."""
+        width = capsules.shape[1] * capsules.shape[2]
+        rows = ops.reshape(ops.transpose(capsules, (0, 2, 1)), (-1, width))
+        sums = ops.matmul(rows, ops.transpose(ops.reshape(self.transforms, (-1, width))))
+        return ops.reshape(sums, (-1, self.classes, self.units))
+
     def call(self, capsules: Tensor, training: bool = False, iterations: int | None = None) -> Tensor:
         columns = ops.transpose(capsules, (0, 2, 1))
         width = columns.shape[1] * columns.shape[2]
         matrices = ops.reshape(self.transforms, (self.classes, self.units, width))
-        sums = ops.matmul(ops.reshape(columns, (-1, width)), ops.transpose(ops.reshape(matrices, (-1, width))))
-        outputs = squash(ops.reshape(sums, (-1, self.classes, self.units)))
+        outputs = squash(self.summed_votes(capsules))
         # Agreement is linear in the output, so the sum of all agreements is the agreement with the sum of all outputs.
         total = ops.zeros_like(outputs)
         for _ in range((iterations or self.iterations) - 1):

@@ -16,7 +16,7 @@ from keras import ops
 from threadpoolctl import threadpool_limits
 
 from capsnet_gtsrb.layers.capsules import ClassCapsules, PrimaryCapsules, lengths, squash
-from pc_adv.core import backend
+from pc_adv.core import processor
 
 _PROBES_A_PIECE = 150
 _CELLS_A_BLOCK = 5  # Their agreements then stay in cache.
@@ -44,7 +44,7 @@ class CapsuleProbes:
     """A NumPy copy of these layers' present weights, arranged for probing."""
 
     def __init__(self, convolution: keras.layers.Conv2D, primary: PrimaryCapsules, classes: ClassCapsules) -> None:
-        backend.keep_freed_memory()
+        processor.keep_freed_memory()
         self.first_kernel, self.first_bias = convolution.get_weights()
         self.second_kernel, self.second_bias = primary.convolution.get_weights()
         self.stride, self.types, self.size = primary.convolution.strides[0], primary.types, primary.units
@@ -60,7 +60,7 @@ class CapsuleProbes:
         # Neighbours reach the same cells, and so share the reading of their weights.
         order = np.argsort(positions, kind="stable")
         pieces = np.array_split(order, -(-len(order) // _PROBES_A_PIECE))
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(backend.core_count()) as threads:
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(processor.core_count()) as threads:
             on_piece = partial(self._lengths, self._clean_pass(image))
             answers = list(threads.map(lambda piece: on_piece(positions[piece], values[piece]), pieces))
         return np.concatenate(answers)[np.argsort(order)]

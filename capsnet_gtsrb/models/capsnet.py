@@ -9,11 +9,12 @@ from keras import layers, ops
 
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
 from capsnet_gtsrb.data.images import SIGN_SHAPE
-from capsnet_gtsrb.layers.capsules import ClassCapsules, PrimaryCapsules, lengths, margin_loss
+from capsnet_gtsrb.layers.capsules import ClassCapsules, PrimaryCapsules, lengths, margin_loss, squash
 from capsnet_gtsrb.layers.probes import CapsuleProbes
 from capsnet_gtsrb.models.base import SignClassifier, original_initializer
 from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_count, require_number
+from pc_adv.core.fast_path import SurrogatePath
 
 _RECONSTRUCTION_WEIGHT = 0.0005
 _GAIN = 4
@@ -70,6 +71,20 @@ class CapsuleNet(SignClassifier):
     def probe_path(self) -> CapsuleProbes:
         """A quicker way to the lengths of many one-value changes of an image, with the weights as they are now."""
         return CapsuleProbes(self.convolution, self.primary_capsules, self.class_capsules)
+
+    def surrogate_paths(self) -> dict[str, SurrogatePath]:
+        """Vote-Attack (Gu, Wu and Tresp, ICLR 2021): the gradient of the log length of each class's mean vote.
+
+        It bypasses routing, and the mean keeps the squash from saturating.
+        """
+
+        def forward(images: Tensor, _: Tensor) -> Tensor:
+            primary = self.primary(images)
+            exact = ops.stop_gradient(lengths(self.class_capsules(ops.stop_gradient(primary))))
+            voted = ops.log(lengths(squash(self.class_capsules.summed_votes(primary) / primary.shape[1])))
+            return exact + (voted - ops.stop_gradient(voted))
+
+        return {"vote": lambda shape: forward}
 
     def reconstruct(self, capsules: Tensor, labels: Tensor) -> Tensor:
         """The images that the decoder draws from these classes' capsules."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -11,8 +12,9 @@ from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
 from pc_adv.core.dense_block import DenseBlock
 from pc_adv.core.errors import InputError, require_choice, require_count
-from pc_adv.core.fast_path import has_fast_path
-from pc_adv.pooling.feature_map import FastPooling
+from pc_adv.core.fast_path import SurrogatePath, has_fast_path
+from pc_adv.core.smoothing import temperature_at
+from pc_adv.pooling.feature_map import FastPooling, FeatureMap
 from pc_adv.pooling.registry import describe_pooling, make_pooling
 
 _VALUES_PER_PIECE = 1 << 20  # One feature map of PointNet at 1024 points: 4 MB.
@@ -114,16 +116,27 @@ class PointCloudClassifier(keras.Model):
 
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
         """`call` with batch normalisation folded, and the widest layer left to the pooling's own fast path."""
+        return self._path_through(self._fast_pooling(shape[0], training), shape, training)
+
+    def surrogate_paths(self) -> dict[str, SurrogatePath]:
+        """A smooth backward pass, if the pooling selects points."""
+
+        def pool(features: FeatureMap, progress: Tensor) -> Tensor:
+            return self.pooling.smooth_path(features, temperature_at(progress))
+
+        is_smoothable = has_fast_path(self.pooling) and hasattr(self.pooling, "smooth_path")
+        return {"smooth": partial(self._path_through, pool, training=False)} if is_smoothable else {}
+
+    def _path_through(self, pool: Callable[..., Tensor], shape: Sequence[int], training: bool) -> Callable[..., Tensor]:
         *early, last = (layer.deferred(training=training) for layer in self.point_layers)
-        pool = self._fast_pooling(shape[0], training)
         head = [block.fast_path(training=training) for block in self.head]
         # An attack already works in pieces. Training needs the whole batch for its statistics.
         piece_size = self.piece_size(shape) if training else None
 
-        def forward(hidden: Tensor) -> Tensor:
+        def forward(hidden: Tensor, *for_pooling: Tensor) -> Tensor:
             for layer in early:
                 hidden = layer(hidden).by_point()
-            hidden = pool(replace(last(hidden), piece_size=piece_size))
+            hidden = pool(replace(last(hidden), piece_size=piece_size), *for_pooling)
             for block in head:
                 hidden = block(hidden)
             return self.output_layer(hidden)
@@ -133,7 +146,7 @@ class PointCloudClassifier(keras.Model):
     def piece_size(self, shape: Sequence[int]) -> int | None:
         """As many clouds as keep the widest feature map in a processor's cache."""
         widest = max(layer.units for layer in self.point_layers)
-        return max(1, _VALUES_PER_PIECE // (shape[0] * widest)) if backend.on_cpu() else None
+        return max(1, _VALUES_PER_PIECE // (shape[0] * widest)) if backend.tuned_for_cpu() else None
 
     def _fast_pooling(self, points: int, training: bool) -> FastPooling:
         if has_fast_path(self.pooling):

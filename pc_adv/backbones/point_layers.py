@@ -28,13 +28,13 @@ class PointNetLayer(DenseBlock):
         if training and self.trainable:
             return self._deferred_in_training
         scale, _ = self.scale_and_shift(self.norm.moving_mean, self.norm.moving_variance)
-        kernel, bias = self.folded()
-        rows = ops.transpose(kernel)
+        kernel, bias = map(self.lowered, self.folded())
+        rows, scale = ops.transpose(kernel), self.lowered(scale)
 
         def layer(inputs: Tensor) -> FeatureMap:
             cloud_term = self.cloud_term(inputs)
-            offset = bias if cloud_term is None else bias + cloud_term * scale
-            return FeatureMap(inputs, kernel, rows, offset, self.activate)
+            offset = bias if cloud_term is None else bias + self.lowered(cloud_term) * scale
+            return FeatureMap(self.lowered(inputs), kernel, rows, offset, self.activate)
 
         return layer
 

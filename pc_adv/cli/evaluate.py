@@ -36,12 +36,12 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure clean accuracy, and accuracy under attack."""
-    runner.start_tensorflow()
+    runner.start_backend()
     import pc_adv._api as api
     from pc_adv.cli.pictures import PICTURE_FILE, draw_stored_attack
     from pc_adv.core.commands import evaluations
     from pc_adv.core.threats import norm_ball
-    from pc_adv.serving import cloud_shape
+    from pc_adv.fitting import cloud_shape
 
     pgd = evaluations.choose_attack(attack, steps, step_size, loss)
     victim = options.open_victim(model, imports, outputs, classes, bounds)

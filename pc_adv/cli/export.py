@@ -12,7 +12,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a SavedModel for TF Serving."""
-    runner.start_tensorflow()
+    runner.start_backend()
     import pc_adv._api as api
 
     folder = api.export(options.open_victim(model, imports, outputs, classes), out)

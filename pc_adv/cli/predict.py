@@ -33,12 +33,12 @@ def predict(
 
     A file that cannot be read is reported, the others are still classified, and the exit status is 2.
     """
-    runner.start_tensorflow()
+    runner.start_backend()
     import pc_adv._api as api
     from pc_adv.core.errors import require_choice
     from pc_adv.data.datasets import PAPER_POINTS
     from pc_adv.data.geometry import UP_AXES
-    from pc_adv.serving import cloud_shape
+    from pc_adv.fitting import cloud_shape
 
     axis = (up or "y").lower()
     require_choice("--up", axis, UP_AXES)

@@ -1,6 +1,7 @@
 """`pc-adv train`."""
 
 import json
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
@@ -38,6 +39,7 @@ def train(
     ] = None,
     batch_size: options.TrainingBatchSize = None,
     learning_rate: options.LearningRate = None,
+    precision: options.TrainingPrecision = None,
     seed: options.TrainingSeed = None,
     limit: options.Limit = None,
     up: FolderUp = None,
@@ -51,17 +53,20 @@ def train(
     If it is stopped, the same command resumes it from its last epoch.
     """
     given_options = _parse_options(pooling_options)
-    runner.start_tensorflow()
+    runner.start_backend()
     import pc_adv._api as api
     from pc_adv.cli import demo
+    from pc_adv.core import backend
     from pc_adv.core.training.settings import read_settings
     from pc_adv.training.architecture import build_classifier, choose_architecture
     from pc_adv.training.recipes import RECIPES
 
+    devices = nullcontext() if data is None else backend.distribution_scope()
     changes = options.given(
         epochs=epochs, epsilon=epsilon, norm=norm and norm.lower(), steps=steps, step_size=step_size
     )
     changes |= options.given(rotate=rotate, batch_size=batch_size, learning_rate=learning_rate, seed=seed)
+    changes |= options.given(precision=precision and precision.lower())
     stored = read_settings(recipe, RECIPES)
     is_demo = data is None
     if is_demo and stored:
@@ -81,7 +86,8 @@ def train(
     if is_demo:
         demo.run_demo(architecture, training, test.sample(limit, resolved.seed), resolved, out, overwrite, as_json)
         return
-    model = build_classifier(architecture, training.classes, training.shape[0], resolved.seed)
+    with devices:
+        model = build_classifier(architecture, training.classes, training.shape[0], resolved.seed)
     run = api.train(model, training, test, resolved, out=out, limit=limit, overwrite=overwrite)
     if as_json:
         display.print_json({**run.result.summary(), "run": str(run.folder)})

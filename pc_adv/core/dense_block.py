@@ -55,7 +55,12 @@ class DenseBlock(keras.layers.Layer):
             kernel = ops.matmul(before, kernel)
         if training:
             return lambda inputs: self.activate(self.norm(ops.matmul(inputs, kernel) + bias, training=True))
-        return lambda inputs: self.activate(ops.matmul(inputs, kernel) + bias)
+        kernel, bias = self.lowered(kernel), self.lowered(bias)
+        return lambda inputs: self.activate(ops.matmul(self.lowered(inputs), kernel) + bias)
+
+    def lowered(self, values: Tensor) -> Tensor:
+        """`values` in the precision that the dense layer computes in."""
+        return ops.cast(values, self.dense.compute_dtype)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*input_shape[:-1], self.units)

@@ -1,14 +1,12 @@
 """The software and hardware that a result records."""
 
 import platform
-import re
-from pathlib import Path
 
 import keras
 import numpy as np
 
 import pc_adv
-from pc_adv.core import backend
+from pc_adv.core import backend, processor
 
 
 def versions() -> dict[str, str]:
@@ -19,7 +17,4 @@ def versions() -> dict[str, str]:
 
 def hardware() -> str:
     """The processor, its usable cores and any GPUs."""
-    cpuinfo = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    processor = named[1] if named else platform.processor() or platform.machine()
-    return ", ".join([f"{processor} ({backend.core_count()} cores)", *backend.device_names()])
+    return ", ".join([f"{processor.name()} ({processor.core_count()} cores)", *backend.device_names()])

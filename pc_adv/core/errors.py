@@ -1,4 +1,4 @@
-"""The one exception that means "the input is at fault", and checks that raise it."""
+"""The exception that means "the input is at fault", and checks that raise it."""
 
 import math
 from collections.abc import Collection
@@ -7,6 +7,22 @@ from numbers import Integral, Real
 
 class InputError(ValueError):
     """Bad input. The message names the file or setting, the cause and the cure."""
+
+
+class ServerError(InputError):
+    """A server failed us. Whatever was finished before is kept."""
+
+
+class UndeclaredProbabilitiesError(InputError):
+    """Scores that sum to 1 were declared as logits."""
+
+
+class NoGradientError(InputError):
+    """No differentiable path leads from the model's input to its scores."""
+
+
+class QueryOnlyError(InputError):
+    """The model gives scores and nothing else."""
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> None:

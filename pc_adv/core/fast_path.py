@@ -8,6 +8,9 @@ import numpy as np
 Tensor = Any
 # From one example, positions in its flattened form and their new values, to a row of answers for each position.
 Probes = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# From an example's shape, to a function of a batch and of how much of the attack is done for each example, from 0 to 1.
+# It gives the model's exact scores, with another gradient.
+SurrogatePath = Callable[[Sequence[int]], Callable[[Tensor, Tensor], Tensor]]
 
 
 class HasFastPath(Protocol):
@@ -43,3 +46,9 @@ def probe_path_of(model: object) -> Probes | None:
     """
     make = vars(type(model)).get("probe_path")
     return make(model) if make else None
+
+
+def surrogate_paths_of(model: object) -> dict[str, SurrogatePath]:
+    """The model's other backward passes by name, if its very class defines `surrogate_paths`."""
+    make = vars(type(model)).get("surrogate_paths")
+    return make(model) if make else {}

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from pc_adv.core.errors import InputError, first_line
 
@@ -17,6 +16,8 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | Path) -> None:
+        import tensorflow as tf
+
         path = Path(path)
         indexes = sorted(path.glob("*.index")) if path.is_dir() else [path]
         if len(indexes) != 1:
@@ -32,6 +33,8 @@ class Checkpoint:
 
     def read(self, name: str) -> np.ndarray:
         """One variable's value."""
+        import tensorflow as tf
+
         try:
             return np.asarray(self._reader.get_tensor(name))
         except (tf.errors.OpError, IndexError) as error:

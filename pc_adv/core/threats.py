@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 from keras import ops
 
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_choice, require_count, require_number
+from pc_adv.core.victims import Victim
 
 
 class Threat(ABC):
@@ -21,12 +23,20 @@ class Threat(ABC):
         """The size of each example's change, `[batch]`."""
 
     @abstractmethod
-    def project(self, clean: Tensor, changed: Tensor) -> Tensor:
-        """The allowed input nearest to `changed`."""
+    def enforce(self, victim: Victim, clean: np.ndarray, proposed: np.ndarray) -> np.ndarray:
+        """What is allowed of whatever a search proposes."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """The settings, as a result stores them."""
+
+    def unchanged(self, clean: np.ndarray) -> np.ndarray:
+        """A copy of the clean inputs, in the form of changed ones."""
+        return clean.copy()
+
+    def classify(self, victim: Victim, changed: np.ndarray) -> np.ndarray:
+        """The victim's labels for changed inputs."""
+        return victim.predictions(changed)
 
 
 @dataclass(frozen=True)
@@ -47,8 +57,21 @@ class NormBall(Threat):
         if self.channels is not None:
             require_count("channels", self.channels)
 
+    def enforce(self, victim: Victim, clean: np.ndarray, proposed: np.ndarray) -> np.ndarray:
+        finite = np.where(np.isfinite(proposed), proposed, clean).astype(np.float32)
+        return np.asarray(victim.clip(self.project(clean, finite)))
+
     def project(self, clean: Tensor, changed: Tensor) -> Tensor:
+        """The allowed input nearest to `changed`."""
         return clean + self._on_free_channels(self._shrink, changed - clean)
+
+    def shrunk(self, change: np.ndarray) -> np.ndarray:
+        """One example's change to its free channels, brought into the ball."""
+        return np.array(self._shrink(change[None].astype(np.float32)))[0]
+
+    @abstractmethod
+    def even_share(self, size: int) -> float:
+        """How far each of `size` values may move if all move equally."""
 
     def direction(self, gradient: Tensor) -> Tensor:
         """The step of unit norm that gains most along `gradient`. Non-finite entries count as zero."""
@@ -94,6 +117,9 @@ class LinfBall(NormBall):
     def distance(self, clean: Tensor, changed: Tensor) -> Tensor:
         return ops.max(ops.abs(changed - clean), axis=_example_axes(clean))
 
+    def even_share(self, size: int) -> float:
+        return self.epsilon
+
     def _shrink(self, change: Tensor) -> Tensor:
         return ops.clip(change, -self.epsilon, self.epsilon)
 
@@ -112,6 +138,9 @@ class L2Ball(NormBall):
 
     def distance(self, clean: Tensor, changed: Tensor) -> Tensor:
         return ops.reshape(self._length(changed - clean), [-1])
+
+    def even_share(self, size: int) -> float:
+        return self.epsilon / math.sqrt(size)
 
     @staticmethod
     def _length(values: Tensor) -> Tensor:

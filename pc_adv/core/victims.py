@@ -1,5 +1,6 @@
 """The model under attack, behind one narrow interface."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -12,26 +13,32 @@ from scipy.special import softmax
 
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import InputError, require_choice
-from pc_adv.core.fast_path import HasFastPath, Probes, has_fast_path, probe_path_of
-from pc_adv.core.losses import Loss
+from pc_adv.core.errors import InputError, NoGradientError, UndeclaredProbabilitiesError, require_choice
+from pc_adv.core.fast_path import HasFastPath, Probes, has_fast_path, probe_path_of, surrogate_paths_of
+from pc_adv.core.functions import HostFunction, on_host_if_needed
+from pc_adv.core.losses import Loss, log_odds
+from pc_adv.core.precision import computing_in, require_precision
 
 OUTPUTS = ("logits", "probabilities", "lengths")
+VOTES = 15  # A random model's label is the one that wins most of this many passes.
 
 
 class Victim:
     """A classifier as attacks see it: always in inference mode, with any preprocessing inside it.
 
     Args:
-        model: A Keras model, or a differentiable function from a batch of tensors to `[batch, classes]` scores.
+        model: A Keras model, or a function from a batch to `[batch, classes]` scores. A function on NumPy arrays
+            may have an attribute `gradient(inputs, weights)`: that of the scores' weighted sum.
         outputs: What the scores are: "logits", "probabilities" or capsule "lengths". Defaults to the model's
             own `output_kind`, or else logits.
         bounds: The lowest and highest legal input value. Defaults to the model's own `input_bounds`, or else none.
         class_names: Defaults to the model's own `class_names`, if it has any.
         fast: Whether attacks may search on the model's fast path. Success is never judged on it.
+        precision: "float32", or "bfloat16" for the wide layers of a Keras model while an attack takes gradients.
 
     Attributes:
         queries: How many examples the model has been run on.
+        is_random: Whether `detect_randomness` has seen it answer differently to the same input.
     """
 
     def __init__(
@@ -42,7 +49,10 @@ class Victim:
         bounds: tuple[float, float] | None = None,
         class_names: Sequence[str] | None = None,
         fast: bool = True,
+        precision: str = "float32",
     ) -> None:
+        require_precision(precision)
+        self.precision = precision
         self.outputs: str = outputs or getattr(model, "output_kind", None) or "logits"
         require_choice("outputs", self.outputs, OUTPUTS)
         bounds = bounds or getattr(model, "input_bounds", None)
@@ -53,7 +63,12 @@ class Victim:
         names = class_names or getattr(model, "class_names", None)
         self.class_names = tuple(names) if names else None
         self.queries = 0
+        self.is_random = False
         self._forward = partial(model, training=False) if isinstance(model, keras.Layer) else model
+        # A function's first batch shows whether it can be compiled.
+        self._is_untried = not (isinstance(model, keras.Layer) or getattr(model, "is_graph", False))
+        self._host: HostFunction | None = None
+        self._pools_by_maximum: bool | None = None
         self._fast = fast
         self._fast_model = cast(HasFastPath, model) if fast and has_fast_path(model) else None
         self._compiled: dict[Hashable, Callable[..., Any]] = {}
@@ -65,18 +80,43 @@ class Victim:
         return None if shape is None else tuple(shape[1:])
 
     @property
+    def points(self) -> int | None:
+        """The cloud size that the model says it is meant for."""
+        return getattr(self.model, "points", None)
+
+    @property
+    def clear_margin(self) -> float:
+        """The share of the logits' spread by which a search must lead, for the pass that judges it to agree."""
+        return 0.05 if self.is_random else 1e-3 if self.precision == "float32" else 0.02
+
+    @property
+    def suits_xla(self) -> bool:
+        """Whether to compile with XLA where that is a choice. Someone else's layers may not allow it."""
+        return self._fast_model is not None and backend.uses_xla()
+
+    @property
     def sha256(self) -> str | None:
         """A hash of the model's present weights; None for a bare function."""
         if not hasattr(self.model, "weights"):
-            return None
+            return getattr(self.model, "sha256", None)
         digest = hashlib.sha256()
         for weight in self.model.weights:
-            digest.update(np.ascontiguousarray(weight.numpy()).tobytes())
+            digest.update(np.ascontiguousarray(ops.convert_to_numpy(weight)).tobytes())
         return digest.hexdigest()
+
+    def searching_in(self, precision: str) -> "Victim":
+        """This victim if it has that precision, or else a twin that has."""
+        require_precision(precision)
+        return self if precision == self.precision else self._twin(precision=precision)
+
+    def declared_as(self, outputs: str) -> "Victim":
+        """A twin whose scores are taken to be of this kind."""
+        return self._twin(outputs=outputs)
 
     def describe(self) -> dict[str, Any]:
         """What a result records of the model."""
-        return {"sha256": self.sha256, "outputs": self.outputs, "bounds": self.bounds and list(self.bounds)}
+        described = {"sha256": self.sha256, "outputs": self.outputs, "bounds": self.bounds and list(self.bounds)}
+        return described | ({"address": self.model.address} if hasattr(self.model, "address") else {})
 
     def check_inputs(self, inputs: np.ndarray) -> None:
         """Refuse a batch that has the wrong shape, is not finite or lies outside the bounds."""
@@ -100,13 +140,25 @@ class Victim:
         """The model's own output for a batch, `[batch, classes]`, from its plain forward pass."""
         inputs = np.asarray(inputs, np.float32)
         self.check_inputs(inputs)
-        piece_size = self._piece_size(inputs.shape[1:])
-        (scores,) = self.run_compiled(
-            "scores", lambda batch: backend.map_pieces(self._checked_forward, [batch], piece_size), inputs
-        )
+        if self._is_untried:
+            self._host = on_host_if_needed(self.model, inputs, self._compiled_scores)
+            self._forward, self._is_untried = self._host or self._forward, False
+        scores = self._host.scores(inputs) if self._host else self._compiled_scores(inputs)
         self.queries += len(inputs)
         self._check_scores(scores)
-        return cast(np.ndarray, scores)
+        return scores
+
+    def predictions(self, inputs: np.ndarray) -> np.ndarray:
+        """The model's labels for a batch. A random model's are a vote."""
+        draws = [self.scores(inputs) for _ in range(VOTES if self.is_random else 1)]
+        return np.asarray(sum(np.eye(scores.shape[1])[scores.argmax(axis=1)] for scores in draws)).argmax(axis=1)
+
+    def detect_randomness(self, inputs: np.ndarray) -> float:
+        """How far two passes over a batch differ, as a share of the logits' spread. Sets `is_random`."""
+        first, second = (np.asarray(self.as_logits(self.scores(inputs))) for _ in range(2))
+        difference = float(np.abs(first - second).max() / (np.ptp(first) or 1))
+        self.is_random = self.is_random or difference > 1e-4
+        return difference
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
         """Class probabilities for a batch, in float64. Logits and capsule lengths go through a softmax."""
@@ -117,7 +169,7 @@ class Victim:
 
         Every copy counts as a query. Make it once for each attack: that is when a model may copy its weights.
         """
-        shortcut = probe_path_of(self.model) if self._fast and backend.on_cpu() else None
+        shortcut = probe_path_of(self.model) if self._fast and not backend.device_names() else None
 
         def plain(example: np.ndarray, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
             copies = np.tile(example.ravel(), (len(positions), 1))
@@ -133,24 +185,66 @@ class Victim:
 
         return probe
 
-    def gradient_function(self, loss: Loss, shape: Sequence[int]) -> Callable[[Tensor, Tensor], backend.Tensors]:
+    def gradient_function(
+        self,
+        loss: Loss,
+        shape: Sequence[int],
+        precision: str = "float32",
+        *,
+        surrogate: str | None = None,
+        straight_through: bool = False,
+    ) -> Callable[..., backend.Tensors]:
         """A function from inputs and labels to the logits and each example's gradient of `loss`.
 
-        It is meant for compiled code. Make it once, before the loop: that is when weights are folded.
+        It may also be given the loss's targets, and then how much of the attack is done, from 0 to 1. It is meant
+        for compiled code. Make it once, before the loop: that is when weights are folded.
         """
-        forward = self._fast_model.fast_path(shape, training=False) if self._fast_model else self._forward
+        own = surrogate_paths_of(self.model).get(surrogate or "") if self._fast else None
+        with computing_in(precision, self.model):
+            if own:
+                forward = own(shape)
+            else:
+                exact = self._fast_model.fast_path(shape, training=False) if self._fast_model else self._forward
+                forward = lambda inputs, _: exact(inputs)  # noqa: E731
 
-        def on_piece(inputs: Tensor, labels: Tensor) -> backend.Tensors:
+        def on_piece(inputs: Tensor, labels: Tensor, targets: Tensor = None, progress: Tensor = 0.0) -> backend.Tensors:
             def objective(watched: Tensor) -> tuple[Tensor, Tensor]:
-                logits = self.as_logits(forward(watched))
-                return loss(logits, labels), logits
+                with computing_in(precision, self.model):
+                    logits = self.as_logits(ops.cast(forward(watched, progress), "float32"))
+                return loss(logits, labels, targets), logits
 
-            logits, gradient = backend.input_gradient(objective, inputs)
+            with backend.relaxed(
+                straight_through=straight_through, progress=progress if surrogate and not own else None
+            ):
+                logits, gradient = backend.input_gradient(objective, inputs)
             if gradient is None:
-                raise InputError("No gradient reaches the model's input, so a gradient attack would prove nothing.")
+                raise NoGradientError(
+                    "No gradient reaches the model's input, so a gradient attack would prove nothing. "
+                    "Run audit, which looks for a way round that."
+                )
             return logits, gradient
 
-        return lambda inputs, labels: backend.map_pieces(on_piece, [inputs, labels], self._piece_size(shape))
+        return lambda *arrays: backend.map_pieces(on_piece, arrays, self._piece_size(shape))
+
+    def gradient(self, inputs: np.ndarray, labels: np.ndarray, straight_through: bool = False) -> np.ndarray:
+        """The gradient of each example's cross-entropy, up to its scale."""
+
+        def function(inputs: Tensor, labels: Tensor) -> backend.Tensors:
+            return self.gradient_function(log_odds, inputs.shape[1:], straight_through=straight_through)(inputs, labels)
+
+        key = ("gradient", straight_through)
+        self.queries += len(inputs)
+        return cast(np.ndarray, self.run_compiled(key, function, inputs, labels.astype(np.int32))[1])
+
+    def surrogates(self, inputs: np.ndarray) -> tuple[str, ...]:
+        """The names of the model's other backward passes. Someone else's has "smooth" if it pools by a maximum."""
+        if own := self._fast and surrogate_paths_of(self.model):
+            return tuple(own)
+        if self._fast_model or self._host:
+            return ()
+        if self._pools_by_maximum is None:
+            self._pools_by_maximum = backend.pools_by_maximum(self._forward, inputs)
+        return ("smooth",) if self._pools_by_maximum else ()
 
     def as_logits(self, scores: Tensor) -> Tensor:
         """Scores whose softmax is the class probabilities."""
@@ -166,8 +260,22 @@ class Victim:
         """Run `function` on a batch, compiling it the first time that `key` and these example shapes meet."""
         key = (key, *(array.shape[1:] for array in arrays))
         if key not in self._compiled:
-            self._compiled[key] = backend.compile_for_batches(function, arrays)
+            variables = self.model.variables if isinstance(self.model, keras.Layer) else []
+            self._compiled[key] = backend.compile_for_batches(function, arrays, variables, self.suits_xla)
         return self._compiled[key](*arrays)
+
+    def _twin(self, **changes: Any) -> "Victim":
+        twin = copy.copy(self)
+        vars(twin).update(changes, _compiled={})
+        return twin
+
+    def _compiled_scores(self, inputs: np.ndarray) -> np.ndarray:
+        piece_size = self._piece_size(inputs.shape[1:])
+        with backend.full_precision():
+            (scores,) = self.run_compiled(
+                "scores", lambda batch: backend.map_pieces(self._checked_forward, [batch], piece_size), inputs
+            )
+        return cast(np.ndarray, scores)
 
     def _as_probabilities(self, scores: np.ndarray) -> np.ndarray:
         scores = scores.astype(np.float64)
@@ -191,8 +299,8 @@ class Victim:
         excess = np.abs(scores.sum(axis=-1) - 1).max() if scores.min() >= 0 else np.inf
         if self.outputs == "probabilities" and excess > 1e-2:
             raise InputError("The model's scores are not probabilities. Declare them with --outputs logits.")
-        if self.outputs == "logits" and excess < 1e-6:
-            raise InputError(
+        if self.outputs == "logits" and excess < 1e-5:
+            raise UndeclaredProbabilitiesError(
                 "The model's scores sum to 1. Taking probabilities for logits weakens attacks: "
                 "declare them with --outputs probabilities."
             )

@@ -94,11 +94,18 @@ class PMAPooling(Pooling):
         self.residual.build((None, self.units))
 
     def call(self, features: Tensor) -> Tensor:
-        split = (-1, ops.shape(features)[1], self.heads, self.units // self.heads)
+        split = (-1, self.heads, self.units // self.heads)
         query = self.query(self.seed)
-        keys, values = ops.reshape(self.key(features), split), ops.reshape(self.value(features), split)
-        scores = ops.einsum("hc,bnhc->bhn", ops.reshape(query, split[2:]), keys) / math.sqrt(self.units)
-        attended = ops.einsum("bhn,bnhc->bhc", _softmax_over_points(scores), values)
+        # Keys and values are linear, so neither is computed for each point: the query goes back through the keys'
+        # kernel, and the values' kernel takes the weighted mean.
+        scaled = ops.reshape(query, split) / math.sqrt(self.units)
+        kernel, bias = (
+            ops.sum(ops.reshape(part, split) * scaled, axis=-1) for part in (self.key.kernel, self.key.bias)
+        )
+        scores = ops.transpose(ops.matmul(features, kernel) + bias, (0, 2, 1))
+        means = ops.matmul(_softmax_over_points(scores), features)
+        attended = ops.einsum("bhi,ihc->bhc", means, ops.reshape(self.value.kernel, split))
+        attended = attended + ops.reshape(self.value.bias, split)
         hidden = query + ops.reshape(attended, (-1, self.units))
         return hidden + self.residual(hidden)
 

@@ -7,6 +7,7 @@ from keras import ops
 
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
+from pc_adv.core.smoothing import shares_near
 from pc_adv.pooling import host_kernels
 
 
@@ -42,7 +43,7 @@ class FeatureMap:
 
     def ranked(self) -> Tensor:
         """Each channel in descending order, `[batch, channels, points]`."""
-        return self._finish(host_kernels.sort_descending(_by_channel(self.rows, self.inputs)))
+        return self._finish(host_kernels.sort_descending(backend.with_gradient(_product)(self.rows, self.inputs)))
 
     def select(self, choose: Callable[[Tensor], backend.Tensors]) -> Tensor:
         """The features of a few points that each channel picks, `[batch, channels, picks]`.
@@ -63,21 +64,47 @@ class FeatureMap:
                 batch = ops.shape(indices)[0]
                 point = indices + ops.arange(batch, dtype="int32")[:, None, None] * points
                 channel = ops.zeros_like(indices) + ops.arange(channels, dtype="int32")[:, None]
-                to_inputs = backend.sparse_product(point, channel, upstream, batch * points, rows)
-                to_rows = backend.sparse_product(channel, point, upstream, channels, ops.reshape(inputs, (-1, width)))
-                return ops.reshape(to_inputs, (-1, points, width)), to_rows
+                flat = ops.cast(ops.reshape(inputs, (-1, width)), upstream.dtype)
+                to_inputs = backend.sparse_product(point, channel, upstream, batch * points, ops.cast(rows, flat.dtype))
+                to_rows = backend.sparse_product(channel, point, upstream, channels, flat)
+                return ops.cast(ops.reshape(to_inputs, (-1, points, width)), rows.dtype), ops.cast(to_rows, rows.dtype)
 
             return values, backward
 
         return self._finish(backend.with_gradient(forward)(self.inputs, self.rows))
 
+    def smoothly(self, choose: Callable[[Tensor], backend.Tensors], temperature: Tensor) -> Tensor:
+        """What `select` gives, with a gradient that also reaches the points that were nearly picked."""
+
+        def forward(products: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            picked = choose(ops.stop_gradient(products))[0]
+
+            def backward(upstream: Tensor) -> Tensor:
+                shares = shares_near(picked[:, :, :1], products, -1, temperature[:, None, None])
+                return ops.sum(upstream, axis=-1, keepdims=True) * shares
+
+            return picked, backward
+
+        products = ops.cast(backend.with_gradient(_product)(self.rows, self.inputs), "float32")
+        return self._finish(backend.with_gradient(forward)(products))
+
     def _finish(self, products: Tensor) -> Tensor:
-        return self.activation(products + ops.reshape(self.offset, (-1, self.kernel.shape[1], 1)))
+        offset = ops.reshape(self.offset, (-1, self.kernel.shape[1], 1))
+        return self.activation(products + ops.cast(offset, products.dtype))
 
 
 def _by_channel(rows: Tensor, inputs: Tensor) -> Tensor:
     """The product laid out as `[batch, channels, points]`, so that the large map is never transposed."""
     return ops.matmul(rows[None], ops.transpose(inputs, (0, 2, 1)))
+
+
+def _product(rows: Tensor, inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], backend.Tensors]]:
+    """`_by_channel`, with a backward pass whose transposes fold into its products as well."""
+
+    def backward(upstream: Tensor) -> backend.Tensors:
+        return ops.sum(ops.matmul(upstream, inputs), axis=0), ops.matmul(ops.transpose(upstream, (0, 2, 1)), rows[None])
+
+    return _by_channel(rows, inputs), backward
 
 
 FastPooling = Callable[[FeatureMap], Tensor]

@@ -9,7 +9,7 @@ from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_count
 from pc_adv.pooling import host_kernels
 from pc_adv.pooling.base import Pooling
-from pc_adv.pooling.feature_map import FastPooling
+from pc_adv.pooling.feature_map import FastPooling, FeatureMap
 from pc_adv.pooling.ranks import sort_channels
 
 
@@ -23,6 +23,10 @@ class MaxPooling(Pooling):
     def fast_path(self, points: int, *, training: bool) -> FastPooling:
         """Where points tie, the first takes the gradient that `call` shares between them."""
         return lambda features: features.select(host_kernels.largest)[:, :, 0]
+
+    def smooth_path(self, features: FeatureMap, temperature: Tensor) -> Tensor:
+        """The same values, with a gradient for the points that nearly won."""
+        return features.smoothly(host_kernels.largest, temperature)[:, :, 0]
 
 
 @keras.saving.register_keras_serializable("pc_adv")
@@ -56,9 +60,8 @@ class MedianPooling(Pooling):
         return (ranked[:, :, (points - 1) // 2] + ranked[:, :, points // 2]) / 2
 
     def fast_path(self, points: int, *, training: bool) -> FastPooling:
-        def middle(channels: Tensor) -> tuple[Tensor, ...]:
-            return tuple(
-                part[..., (points - 1) // 2 : points // 2 + 1] for part in host_kernels.sort_with_order(channels)
-            )
+        return lambda features: ops.mean(features.select(host_kernels.middle), axis=-1)
 
-        return lambda features: ops.mean(features.select(middle), axis=-1)
+    def smooth_path(self, features: FeatureMap, temperature: Tensor) -> Tensor:
+        """The same values, with a gradient for the points near the middle."""
+        return ops.mean(features.smoothly(host_kernels.middle, temperature), axis=-1)

@@ -1,5 +1,6 @@
 """Sorting each channel, and moving between point counts, in stock operations."""
 
+import numpy as np
 from keras import ops
 
 from pc_adv.core.backend import Tensor
@@ -14,9 +15,10 @@ def resample_ranks(ranked: Tensor, ranks: int) -> Tensor:
     """Interpolate the last axis linearly to `ranks` values, keeping the first and the last."""
     if ranked.shape[-1] == ranks:
         return ranked
-    last = ops.cast(ops.shape(ranked)[-1] - 1, "int64")
+    points = ops.shape(ranked)[-1]
+    last = points - 1 if isinstance(points, int) else ops.cast(points - 1, "int64")
     # Whole-number arithmetic makes this exactly the identity when an open point count turns out to be `ranks`.
-    scaled, intervals = ops.cast(ops.arange(ranks), "int64") * last, max(ranks - 1, 1)
+    scaled, intervals = last * np.arange(ranks, dtype=np.int64), max(ranks - 1, 1)
     below = scaled // intervals
     weight = ops.cast(scaled % intervals, ranked.dtype) / intervals
     lower, upper = ops.take(ranked, below, axis=-1), ops.take(ranked, ops.minimum(below + 1, last), axis=-1)

@@ -47,7 +47,8 @@ class SoftPooling(Pooling):
     def call(self, features: Tensor, training: bool = False) -> Tensor:
         channels, points = features.shape[-1], ops.shape(features)[1]
         features = _in_canonical_order(features)
-        _, highest = ops.top_k(ops.transpose(features, (0, 2, 1)), ops.minimum(self.top, points))
+        kept = min(self.top, points) if isinstance(points, int) else ops.minimum(self.top, points)
+        _, highest = ops.top_k(ops.transpose(features, (0, 2, 1)), kept)
         highest = ops.take(highest, ops.minimum(ops.arange(self.top), points - 1), axis=-1)
         lists = ops.take_along_axis(features, ops.reshape(highest, (-1, channels * self.top, 1)), axis=1)
         mapped = ops.einsum("bci,ciu->bcu", ops.reshape(lists, (-1, channels, self.top * channels)), self.kernel)

@@ -50,7 +50,7 @@ def test_other_point_counts(pooling, options, points, training):
 
 @pytest.mark.parametrize("pooling", ["max", "median", "deepsym"])
 def test_with_stock_kernels_as_off_the_cpu(pooling, monkeypatch):
-    monkeypatch.setattr(backend, "on_cpu", lambda: False)
+    monkeypatch.setattr(backend, "tuned_for_cpu", lambda: False)
     monkeypatch.setattr(backend, "call_numpy", None)
     assert_paths_agree(disturb(small_classifier(pooling=pooling)), 16, training=True)
 

@@ -81,7 +81,9 @@ def test_finished_examples_leave_the_batch_and_queries_are_counted():
     needed = np.ceil(margins / (0.02 * np.abs(downhill[0]).sum()))
     np.testing.assert_array_equal(outcome.queries[1:], np.where(needed <= 10, needed + 1, 21)[1:])
     assert (outcome.queries[0], outcome.success[0], outcome.distances[0]) == (0, True, 0)
-    assert victim.queries == rows_seen.numpy() == outcome.queries.sum() + 40 + 39
+    assert (
+        victim.queries == rows_seen.numpy() - 2 * 40 == outcome.queries.sum() + 40 + 39
+    )  # Less the trial of compiling.
 
 
 def test_the_loop_is_traced_once_for_any_batch_size():
@@ -90,7 +92,7 @@ def test_the_loop_is_traced_once_for_any_batch_size():
     inputs, labels, _, _ = linear_problem()
     for size in (40, 7, 1):
         run_attack(PGD(steps=50), victim, LinfBall(0.1), inputs[:size], labels[:size])
-    assert len(traces) == 2  # The plain forward pass, and the loop's body.
+    assert len(traces) == 3  # One eager trial, the plain forward pass, and the loop's body.
 
 
 def test_no_attack_grades_itself():

@@ -107,22 +107,21 @@ def test_interpolation_survives_counts_whose_product_overflows_int32():
     np.testing.assert_allclose(resample_ranks(line, 1024)[0], np.linspace(1, 0, 1024), atol=1e-6)
 
 
-@given(
-    arrays("float32", array_shapes(min_dims=2, max_dims=3, max_side=9), elements=st.floats(width=32, allow_nan=False))
-)
-def test_the_packed_sort_is_exact(values):
-    sorted_values, order = (part.numpy() for part in host_kernels.sort_with_order(values))
-    np.testing.assert_array_equal(sorted_values, -np.sort(-values))
-    np.testing.assert_array_equal(np.take_along_axis(values, order, -1), sorted_values)
-    np.testing.assert_array_equal(np.sort(order), np.broadcast_to(np.arange(values.shape[-1]), values.shape))
+@given(arrays("float32", array_shapes(min_dims=2, max_dims=3, max_side=9), elements=st.floats(-1e6, 1e6, width=32)))
+def test_the_packed_sort_and_middle_are_right_to_their_stated_bits(values):
+    tolerance = 2**-20 * np.abs(values).max(axis=-1, keepdims=True) + 1e-20
+    assert (np.abs(host_kernels.sort_descending(tf.constant(values)) + np.sort(-values)) <= tolerance).all()
+    picked, indices = (part.numpy() for part in host_kernels.middle(tf.constant(values)))
+    np.testing.assert_array_equal(picked, np.take_along_axis(values, indices, -1))
+    assert (np.abs(picked.mean(-1, keepdims=True) - np.median(values, -1, keepdims=True)) <= tolerance).all()
 
 
-def test_the_packed_sort_has_the_gradient_of_top_k_at_full_size_and_with_ties():
-    values = normal(2, 200, 1024)
-    values[1] = values[1].round(1) + 10
+@pytest.mark.parametrize("points", [1024, 20_000])
+def test_the_packed_sort_has_the_gradient_of_top_k_with_ties(points):
+    values = normal(2, 200_000 // points, points).round(3)
     ours = outputs_and_gradients(host_kernels.sort_descending, values)
-    stock = outputs_and_gradients(lambda x: tf.math.top_k(x, 1024).values, values)
-    np.testing.assert_array_equal(ours[0], stock[0])
+    stock = outputs_and_gradients(lambda x: tf.math.top_k(x + 0.0, points).values, values)
+    np.testing.assert_allclose(ours[0], stock[0], atol=1e-5)
     np.testing.assert_array_equal(ours[1][0], stock[1][0])
 
 

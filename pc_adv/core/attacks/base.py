@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from pc_adv.core.errors import InputError, require_count
-from pc_adv.core.threats import Threat
+from pc_adv.core.threats import NormBall, Threat
 from pc_adv.core.victims import Victim
 
 
@@ -34,6 +34,13 @@ class Attack(ABC):
     def describe(self) -> dict[str, Any]:
         """The settings, as a result stores them."""
         return {"name": self.name, **asdict(self)}
+
+
+def require_ball(attack: Attack, threat: Threat) -> NormBall:
+    """The threat, if it is a norm ball."""
+    if not isinstance(threat, NormBall):
+        raise InputError(f"{attack.name.upper()} needs a norm ball as its threat, not {threat!r}.")
+    return threat
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ def classify(victim: Victim, inputs: np.ndarray, labels: np.ndarray) -> np.ndarr
             f"The labels run from {labels.min()} to {labels.max()}, but the model's classes are 0 to "
             f"{scores.shape[1] - 1}. Use data with the model's classes."
         )
-    return np.asarray(scores.argmax(axis=-1))
+    return victim.predictions(inputs) if victim.is_random else np.asarray(scores.argmax(axis=-1))
 
 
 def run_attack(
@@ -99,16 +106,28 @@ def run_attack(
     inputs, labels = np.asarray(inputs, np.float32), np.asarray(labels)
     clean_predictions = classify(victim, inputs, labels)
     seeds = example_seeds(seed, np.arange(len(inputs)) if indices is None else indices)
-    adversarial, predictions = inputs.copy(), clean_predictions.copy()
+    return attack_classified(attack, victim, threat, inputs, labels, seeds, clean_predictions)
+
+
+def attack_classified(
+    attack: Attack,
+    victim: Victim,
+    threat: Threat,
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    seeds: np.ndarray,
+    clean_predictions: np.ndarray,
+) -> Outcome:
+    """`run_attack` on a batch that `classify` has seen."""
+    adversarial, predictions = threat.unchanged(inputs), clean_predictions.copy()
     queries = np.zeros(len(inputs), np.int64)
 
     standing = clean_predictions == labels
     if standing.any():
         clean = inputs[standing]
         found = attack.search(victim, threat, clean, labels[standing].astype("int32"), seeds[standing])
-        proposed = np.where(np.isfinite(found.inputs), found.inputs, clean).astype(np.float32)
-        adversarial[standing] = ops.convert_to_numpy(victim.clip(threat.project(clean, proposed)))
-        predictions[standing] = victim.scores(adversarial[standing]).argmax(axis=-1)
+        adversarial[standing] = threat.enforce(victim, clean, found.inputs)
+        predictions[standing] = threat.classify(victim, adversarial[standing])
         queries[standing] = found.queries
 
     distances = ops.convert_to_numpy(threat.distance(inputs, adversarial))

@@ -1,49 +1,39 @@
-"""Projected gradient descent (Madry et al., 2018; Equation 12 of the DeepSym paper)."""
+"""Projected gradient descent (Madry et al., 2018; Equation 12 of the DeepSym paper), and Table 4's variants of it."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
 from keras import ops
 
-from pc_adv.core import backend
-from pc_adv.core.attacks.base import Attack, Candidates
+from pc_adv.core.attacks.gradient import GradientAttack, Iterate
 from pc_adv.core.backend import Tensor, Tensors
-from pc_adv.core.errors import InputError, require_choice, require_count, require_number
-from pc_adv.core.losses import LOSSES, margin
-from pc_adv.core.threats import NormBall, Threat
-from pc_adv.core.victims import Victim
-
-# An example leaves the batch once it is fooled by this share of its logits' spread. That is far more than
-# a fast path's rounding, so the plain forward pass that judges it agrees.
-_CLEAR_MARGIN = 1e-3
+from pc_adv.core.backends.static_shapes import by_row
+from pc_adv.core.errors import InputError, require_number
+from pc_adv.core.threats import NormBall
 
 
 @dataclass(frozen=True, kw_only=True)
-class PGD(Attack):
+class PGD(GradientAttack):
     """Step along the loss's gradient and project back around the clean input, in one compiled loop.
 
-    Any iterate that fools the model counts, not only the last, and its example then stops. For an example
-    that holds, the iterate that came closest is returned.
+    The defaults are the paper's: 200 steps on the cross-entropy, from a random start. `GradientAttack` has the
+    other arguments.
 
     Args:
-        steps: Gradient steps.
         step_size: A step's length as a share of epsilon. By default the paper's Equation 13:
             1 / steps below 10 steps, else 1 / 10.
-        random_start: Start from a uniform draw in the ball, as the paper does, or from the clean input.
-        loss: "cross-entropy", as in the paper, or "margin".
+        momentum: The weight of earlier gradients, each scaled to an L1 norm of 1 (Equation 17).
+        decay: Shorten the step to zero over the run, along a cosine.
     """
 
     name = "pgd"
-    steps: int = 200
     step_size: float | None = None
-    random_start: bool = True
-    loss: str = "cross-entropy"
+    momentum: float = 0.0
+    decay: bool = False
 
     def __post_init__(self) -> None:
-        require_count("steps", self.steps)
-        require_choice("loss", self.loss, LOSSES)
+        super().__post_init__()
+        require_number("momentum", self.momentum)
         if self.step_size is not None:
             require_number("step_size", self.step_size, positive=True)
 
@@ -55,58 +45,48 @@ class PGD(Attack):
     def describe(self) -> dict[str, object]:
         return {**super().describe(), "step_size": self.relative_step}
 
-    def search(
-        self, victim: Victim, threat: Threat, inputs: np.ndarray, labels: np.ndarray, seeds: np.ndarray
-    ) -> Candidates:
-        if not isinstance(threat, NormBall):
-            raise InputError(f"PGD needs a norm ball as its threat, not {threat!r}.")
-        loop = partial(self._best_iterate, victim, threat)
-        found = Candidates(*victim.run_compiled((self, threat), loop, inputs, labels, seeds))
-        victim.queries += int(found.queries.sum())
-        return found
+    def _first_memory(self, start: Tensor) -> Tensors:
+        return (ops.zeros_like(start),) if self.momentum else ()
 
-    def last_iterate(self, victim: Victim, threat: NormBall, clean: Tensor, labels: Tensor, seeds: Tensor) -> Tensor:
-        """All the steps on every example, as training wants them. For use inside compiled code."""
-        step = self._step_function(victim, threat, clean)
-        start = self._start(victim, threat, clean, seeds)
-        return ops.fori_loop(0, self.steps, lambda _, current: step(current, clean, labels)[1], start)
+    def _move(self, threat: NormBall, iterate: Iterate, memory: Tensors) -> Tensors:
+        gradient, length = iterate.gradient, self.relative_step * threat.epsilon
+        if self.momentum:
+            norm = ops.sum(ops.abs(gradient), axis=tuple(range(1, len(gradient.shape))), keepdims=True)
+            gradient = self.momentum * memory[0] + ops.divide_no_nan(gradient, norm)
+            memory = (gradient,)
+        if self.decay:
+            length = length * by_row(1 + ops.cos(math.pi / self.steps * iterate.number), gradient) / 2
+        return iterate.project(iterate.inputs + length * threat.direction(gradient)), *memory
 
-    def _best_iterate(self, victim: Victim, threat: NormBall, clean: Tensor, labels: Tensor, seeds: Tensor) -> Tensors:
-        step = self._step_function(victim, threat, clean)
 
-        def advance(
-            current: Tensor, best: Tensor, record: Tensor, queries: Tensor, _: Tensor, clean: Tensor, labels: Tensor
-        ) -> Tensors:
-            logits, following = step(current, clean, labels)
-            lead = margin(logits, labels)
-            improved = lead > record
-            best = ops.where(ops.reshape(improved, [-1] + [1] * (len(clean.shape) - 1)), current, best)
-            spread = ops.max(logits, axis=-1) - ops.min(logits, axis=-1)
-            # The start is an iterate too, so `steps` steps make `steps + 1` iterates to look at.
-            active = ops.logical_and(lead <= _CLEAR_MARGIN * spread, queries < self.steps)
-            return following, best, ops.where(improved, lead, record), queries + 1, active
+@dataclass(frozen=True, kw_only=True)
+class BIM(PGD):
+    """The basic iterative method (appendix C.1): PGD from the clean input, with steps of epsilon / steps."""
 
-        start = self._start(victim, threat, clean, seeds)
-        no_queries = ops.zeros_like(labels)
-        no_record = ops.cast(no_queries, "float32") - np.inf
-        _, best, _, queries, _ = ops.while_loop(
-            lambda *state: ops.any(state[-1]),
-            lambda *state: backend.update_rows(advance, state[-1], state, (clean, labels)),
-            (start, start, no_record, no_queries, ops.ones_like(labels, dtype="bool")),
-        )
-        return best, queries
+    name = "bim"
+    random_start: bool = False
 
-    def _start(self, victim: Victim, threat: NormBall, clean: Tensor, seeds: Tensor) -> Tensor:
-        return victim.clip(threat.random_start(clean, seeds)) if self.random_start else clean
+    @property
+    def relative_step(self) -> float:
+        return self.step_size or 1 / self.steps
 
-    def _step_function(self, victim: Victim, threat: NormBall, like: Tensor) -> Callable[..., Tensors]:
-        """A function from an iterate to its logits and the next iterate."""
-        logits_and_gradient = victim.gradient_function(LOSSES[self.loss], like.shape[1:])
-        length = self.relative_step * threat.epsilon
 
-        def step(current: Tensor, clean: Tensor, labels: Tensor) -> Tensors:
-            logits, gradient = logits_and_gradient(current, labels)
-            moved = current + length * threat.direction(gradient)
-            return ops.cast(logits, "float32"), victim.clip(threat.project(clean, moved))
+@dataclass(frozen=True, kw_only=True)
+class MIM(BIM):
+    """The momentum iterative method (Equations 17 and 18): BIM with a momentum of 1."""
 
-        return step
+    name = "mim"
+    momentum: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FGSM(BIM):
+    """The fast gradient sign method (Equation 16): one step of epsilon from the clean input."""
+
+    name = "fgsm"
+    steps: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps != 1:
+            raise InputError(f"FGSM takes one step, not {self.steps}. For more, use bim.")

@@ -35,6 +35,9 @@ StepSize = Annotated[
     float | None, typer.Option(help="As a share of epsilon. By default 1/10, or 1/steps below 10 steps.")
 ]
 Loss = Annotated[str, typer.Option(help="cross-entropy or margin.")]
+Precision = Annotated[
+    str, typer.Option(help="float32, or bfloat16 for a quicker search. Success is always judged in float32.")
+]
 BatchSize = Annotated[int, typer.Option(min=1, help="Examples at a time.")]
 ResultFolder = Annotated[
     Path | None,
@@ -51,6 +54,7 @@ TrainingSteps = Annotated[int | None, typer.Option(min=1, help="The training att
 TrainingStepSize = Annotated[float | None, typer.Option(help="Their length, as a share of epsilon." + FROM_RECIPE)]
 TrainingBatchSize = Annotated[int | None, typer.Option(min=2, help="Examples a step." + FROM_RECIPE)]
 LearningRate = Annotated[float | None, typer.Option(help="Its highest value." + FROM_RECIPE)]
+TrainingPrecision = Annotated[str | None, typer.Option(help="The attack's: float32 or bfloat16." + FROM_RECIPE)]
 TrainingSeed = Annotated[int | None, typer.Option(min=0, help="Seed for every random draw." + FROM_RECIPE)]
 RunFolder = Annotated[
     Path | None, typer.Option("--out", metavar="RUN", help="The run's folder. By default a new one under runs.")

@@ -50,10 +50,13 @@ def run(app: typer.Typer, name: str, arguments: Sequence[str] | None) -> None:
         sys.exit(BAD_INPUT)
 
 
-def start_tensorflow() -> None:
-    """Import TensorFlow without its start-up chatter. Set TF_CPP_MIN_LOG_LEVEL=0 to see that."""
+def start_backend() -> None:
+    """Import TensorFlow, or JAX if KERAS_BACKEND names it, without its start-up chatter.
+
+    Set TF_CPP_MIN_LOG_LEVEL=0 to see that.
+    """
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0" or "tensorflow" in sys.modules:
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0" or "keras" in sys.modules:
         return
     # Some of it is written before any log level applies, straight to the file descriptor.
     original = os.dup(2)
@@ -62,7 +65,7 @@ def start_tensorflow() -> None:
             os.dup2(nowhere.fileno(), 2)
         from pc_adv.core import backend
 
-        backend.on_cpu()  # The search for GPUs talks too.
+        backend.device_names()  # The search for GPUs talks too.
     finally:
         os.dup2(original, 2)
         os.close(original)

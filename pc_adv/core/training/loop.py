@@ -31,11 +31,13 @@ def fit(
     validation: Examples,
     recipe: Recipe,
     folder: RunFolder,
+    replicas: backend.Replicas,
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> TrainingState:
     """Train the victim's model from wherever the run stands, and leave it with the kept epoch's weights."""
     steps_per_epoch = math.ceil(len(training) / recipe.batch_size)
-    trainer = AdversarialTrainer(victim, recipe, training.shape, steps_per_epoch)
+    with replicas.scope():
+        trainer = AdversarialTrainer(victim, recipe, training.shape, steps_per_epoch)
     state = TrainingState.restore(folder.state, trainer) if folder.state.exists() else TrainingState()
     first_epoch = len(state.history)
     if first_epoch:
@@ -54,22 +56,19 @@ def fit(
 
     # A saved model means that training ended, perhaps early at a callback's wish.
     if first_epoch < recipe.epochs and not (first_epoch and folder.model.exists()):
+        writers = trainer.log_writers(folder.logs)
         with ExitStack() as bar:
             trainer.fit(
-                backend.stream(batches),
+                replicas.stream(batches),
                 epochs=recipe.epochs,
                 initial_epoch=first_epoch,
                 steps_per_epoch=steps_per_epoch,
-                callbacks=[_Epochs(validation, state, folder.state, bar), _tensorboard(folder.logs), *callbacks],
+                callbacks=[_Epochs(validation, state, folder.state, bar), *writers, *callbacks],
                 shuffle=False,
                 verbose=0,
             )
     trainer.classifier.set_weights(state.kept_weights)
     return state
-
-
-def _tensorboard(logs: Path) -> keras.callbacks.Callback:
-    return keras.callbacks.TensorBoard(str(logs), write_graph=False)
 
 
 class _Epochs(keras.callbacks.Callback):

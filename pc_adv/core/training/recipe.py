@@ -11,6 +11,7 @@ from keras import ops
 from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_choice, require_count, require_number
+from pc_adv.core.precision import PRECISIONS
 from pc_adv.core.threats import NormBall, norm_ball
 from pc_adv.core.training.optimizers import FusedAdam
 
@@ -36,6 +37,7 @@ class Recipe:
         clean_share: The share of the epochs, rounded down, that comes first and has no attack.
         validation_fraction: The share of the training set that is held out.
         keep: "best" keeps the epoch with the highest sum of clean and robust validation accuracy; "last" the last.
+        precision: The training attack's, "float32" or "bfloat16". The update is always in float32.
     """
 
     domain: ClassVar[str]
@@ -53,6 +55,8 @@ class Recipe:
     validation_fraction: float
     keep: str
     seed: int
+    # A setting that older runs did not store needs the default that they ran with.
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         require_count("epochs", self.epochs)
@@ -65,6 +69,7 @@ class Recipe:
         require_number("validation_fraction", self.validation_fraction, positive=True, below=1)
         require_choice("schedule", self.schedule, ("cosine", "staircase", "constant"))
         require_choice("keep", self.keep, ("best", "last"))
+        require_choice("precision", self.precision, PRECISIONS)
         self.threat()
         self.attack()
 
@@ -119,7 +124,9 @@ class Recipe:
 
 
 def _stairs(recipe: Recipe, step: Tensor) -> Tensor:
-    return ops.cast(ops.cast(step, "int64") * recipe.batch_size // _STAIR_EXAMPLES, "float32")
+    # In two parts, since the count of examples may overflow JAX's 32-bit integers.
+    rounds, rest = ops.cast(step, "int32") // _STAIR_EXAMPLES, ops.cast(step, "int32") % _STAIR_EXAMPLES
+    return ops.cast(rounds * recipe.batch_size + rest * recipe.batch_size // _STAIR_EXAMPLES, "float32")
 
 
 class _Staircase(keras.optimizers.schedules.LearningRateSchedule):

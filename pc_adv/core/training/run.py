@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from pc_adv.core import environment
+from pc_adv.core import backend, environment
 from pc_adv.core.attacks.base import classify
 from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.errors import InputError
@@ -19,9 +19,9 @@ from pc_adv.core.keras_files import save_compact
 from pc_adv.core.results import Result
 from pc_adv.core.terminal import tell
 from pc_adv.core.threats import NormBall
-from pc_adv.core.training.folder import RunFolder
 from pc_adv.core.training.loop import fit
 from pc_adv.core.training.recipe import Recipe
+from pc_adv.core.training.workers import open_run
 from pc_adv.core.victims import Victim
 
 
@@ -68,40 +68,46 @@ def run_training(
     fitted, validation = training.split(recipe.validation_fraction, recipe.seed)
     data = training.describe()
     settings = {"recipe": asdict(recipe), "model": architecture, "data": data}
-    folder = RunFolder(out) if out else RunFolder.first_usable(Path("runs", default_name), settings)
-    folder.open(settings, overwrite=overwrite)
-    tell(f"Training on {len(fitted):,} examples of {training.name}, validating on {len(validation):,}: {folder.path}")
+    replicas = backend.Replicas(model)
+    _check_batches(len(fitted), recipe, replicas.count)
+    with open_run(replicas, out, Path("runs", default_name), settings, overwrite) as (folder, path):
+        tell(f"Training on {len(fitted):,} examples of {training.name}, validating on {len(validation):,}: {path}")
+        if replicas.count > 1:
+            tell(f"Each batch is spread over {replicas.count} replicas.")
 
-    state = fit(victim, fitted, validation, recipe, folder, callbacks)
-    write_json(folder.history, {"epochs": state.history})
-    save_compact(model, folder.model)
-    model.load_weights(folder.model)
+        state = fit(victim, fitted, validation, recipe, folder, replicas, callbacks)
+        write_json(folder.history, {"epochs": state.history})
+        save_compact(model, folder.model)
+        model.load_weights(folder.model)
 
-    attacked = test.sample(attack_limit, recipe.seed)
-    tell(f"Kept epoch {state.kept_epoch} as {folder.model}. Attacking {len(attacked):,} test examples with PGD-200.")
-    result = evaluate(victim, attacked, PGD(steps=200), test_threat, seed=recipe.seed)
-    result.save(folder.path)
-    summary = result.summary()
-    clean = result if len(attacked) == len(test) else evaluate(victim, test)
-    card = {
-        "domain": recipe.domain,
-        "model": {**architecture, "parameters": trainable_parameters(model), "sha256": victim.sha256},
-        "clean_accuracy": clean.clean_accuracy,
-        "clean_examples": len(test),
-        "pgd_accuracy": summary["robust_accuracy"],
-        "pgd_examples": len(attacked),
-        "pgd_interval": summary["robust_interval"],
-        "pgd_threat": test_threat.describe(),
-        "recipe": asdict(recipe),
-        "kept_epoch": state.kept_epoch,
-        "data": {**data, "validation_examples": len(validation), "test": clean.settings["data"]},
-        "hardware": environment.hardware(),
-        "training_seconds": round(sum(row["seconds"] for row in state.history)),
-        "versions": environment.versions(),
-        "terms": training.terms or "Those of the data that it was trained on.",
-    }
-    write_json(folder.card, card)
-    return Run(folder.path, card, state.history, result)
+        attacked = test.sample(attack_limit, recipe.seed)
+        tell(
+            f"Kept epoch {state.kept_epoch} as {path / folder.model.name}. Attacking {len(attacked):,} test examples with PGD-200."
+        )
+        result = evaluate(victim, attacked, PGD(steps=200), test_threat, seed=recipe.seed)
+        result.save(folder.path)
+        summary = result.summary()
+        clean = result if len(attacked) == len(test) else evaluate(victim, test)
+        card = {
+            "domain": recipe.domain,
+            "model": {**architecture, "parameters": trainable_parameters(model), "sha256": victim.sha256},
+            "clean_accuracy": clean.clean_accuracy,
+            "clean_examples": len(test),
+            "pgd_accuracy": summary["robust_accuracy"],
+            "pgd_examples": len(attacked),
+            "pgd_interval": summary["robust_interval"],
+            "pgd_threat": test_threat.describe(),
+            "recipe": asdict(recipe),
+            "kept_epoch": state.kept_epoch,
+            "data": {**data, "validation_examples": len(validation), "test": clean.settings["data"]},
+            "hardware": environment.hardware(),
+            "replicas": replicas.count,
+            "training_seconds": round(sum(row["seconds"] for row in state.history)),
+            "versions": environment.versions(),
+            "terms": training.terms or "Those of the data that it was trained on.",
+        }
+        write_json(folder.card, card)
+    return Run(path, card, state.history, result)
 
 
 def trainable_parameters(model: keras.Model) -> int:
@@ -118,3 +124,12 @@ def _check_fit(victim: Victim, training: Examples, test: Examples) -> None:
         classify(victim, examples.inputs(highest), examples.labels[highest])
         for batch in examples.batches(256):
             victim.check_inputs(examples.inputs(batch))
+
+
+def _check_batches(examples: int, recipe: Recipe, replicas: int) -> None:
+    smallest = examples // math.ceil(examples / recipe.batch_size)
+    if replicas > 1 and smallest < 2 * replicas:
+        raise InputError(
+            f"A batch of {smallest} leaves some of the {replicas} replicas fewer than the two examples that batch "
+            "normalisation needs. Raise --batch-size, which counts the examples of all replicas together."
+        )

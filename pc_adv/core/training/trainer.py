@@ -1,7 +1,7 @@
 """The Keras model that `fit` runs: it attacks each batch, then learns from the result (Equation 7)."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from keras import ops
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
 from pc_adv.core.fast_path import has_fast_path
+from pc_adv.core.precision import nested_layers
 from pc_adv.core.training.recipe import Recipe
 from pc_adv.core.victims import Victim
 
@@ -24,11 +25,12 @@ class Stage:
     loss_options: dict[str, Any]
 
 
-class AdversarialTrainer(keras.Model):
+class AdversarialTrainer(backend.StepTrainer):
     """Wraps a classifier for `fit`, on batches of inputs, labels and per-example seeds.
 
     The attack runs in inference mode and leaves the moving statistics alone. The update sees the adversarial
-    batch only, and moves them once. Callbacks find the wrapped model as `self.model.classifier`.
+    batch only, and moves them once. Each replica attacks its own part of the batch. Callbacks
+    find the wrapped model as `self.model.classifier`.
 
     The loss is the cross-entropy, unless the classifier has a method `scores_and_loss(inputs, labels, **options)`.
     """
@@ -36,15 +38,15 @@ class AdversarialTrainer(keras.Model):
     def __init__(self, victim: Victim, recipe: Recipe, shape: tuple[int, ...], steps_per_epoch: int) -> None:
         super().__init__(name="trainer")
         self.classifier: Any = victim.model
-        self.victim, self.recipe, self.stored_shape = victim, recipe, shape
+        self.victim, self.recipe, self.stored_shape = victim.searching_in(recipe.precision), recipe, shape
         self.stage = self.stage_of(0)
         self.has_own_loss = hasattr(self.classifier, "scores_and_loss")
+        self.accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
         self.built = True
         self.compile(
             optimizer=recipe.optimizer(steps_per_epoch),
             loss=None if self.has_own_loss else keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-            metrics=[keras.metrics.SparseCategoricalAccuracy("accuracy")],
-            jit_compile=False,
+            jit_compile=backend.compiles_training(self, victim.suits_xla),
         )
         self.optimizer.build(self.trainable_variables)
 
@@ -71,14 +73,18 @@ class AdversarialTrainer(keras.Model):
             return self.victim.as_logits(self.classifier.fast_path(inputs.shape[1:], training=True)(inputs))
         return self.victim.as_logits(self.classifier(inputs, training=training))
 
-    def train_step(self, data: backend.Tensors) -> Any:
+    def compute_metrics(self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Any = None) -> Any:
+        self.accuracy.update_state(y, y_pred)
+        return self.get_metrics_result()
+
+    def prepare(self, data: backend.Tensors) -> tuple[Any, AbstractContextManager[Any]]:
         inputs, labels, seeds = data
         inputs, seeds = backend.with_shape(inputs, (None, *self.stage.shape)), backend.with_shape(seeds, (None, 2))
         if self.stage.attacked:
             attack, threat = self.recipe.attack(), self.recipe.threat()
             inputs = ops.stop_gradient(attack.last_iterate(self.victim, threat, inputs, labels, seeds))
-        with self._scheduled_momentum():
-            return super().train_step(((inputs, labels), labels))
+        momentum = self.recipe.norm_momentum(self.optimizer.iterations)
+        return ((inputs, labels), labels), self._with_momentum(momentum)
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Save the classifier, which is what a `ModelCheckpoint` callback's user is after."""
@@ -89,11 +95,10 @@ class AdversarialTrainer(keras.Model):
         self.classifier.save_weights(*args, **kwargs)
 
     @contextmanager
-    def _scheduled_momentum(self) -> Iterator[None]:
+    def _with_momentum(self, momentum: Tensor) -> Iterator[None]:
         """While the step is traced, batch normalisation's momentum is a tensor that follows the schedule."""
-        layers = self.classifier._flatten_layers()  # Keras has no public way into nested layers.
+        layers = nested_layers(self.classifier)
         originals = [(layer, layer.momentum) for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
-        momentum = self.recipe.norm_momentum(self.optimizer.iterations)
         try:
             for layer, _ in originals:
                 layer.momentum = momentum

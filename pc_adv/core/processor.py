@@ -1,0 +1,39 @@
+"""The processor that this runs on, and its memory allocator."""
+
+import ctypes
+import os
+import platform
+import re
+from pathlib import Path
+
+
+def core_count() -> int:
+    """The number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _cpuinfo() -> str:
+    path = Path("/proc/cpuinfo")
+    return path.read_text() if path.exists() else ""
+
+
+def name() -> str:
+    """The processor's model."""
+    named = re.search(r"model name\s*: (.*)", _cpuinfo())
+    return named[1] if named else platform.processor() or platform.machine()
+
+
+def has_bfloat16() -> bool:
+    """Whether it multiplies bfloat16 itself. Emulation is slower than float32."""
+    return bool(re.search(r"\b(avx512_|amx_)?bf16\b", _cpuinfo()))
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc to reuse freed blocks, for the rest of the process.
+
+    By default it hands each feature map back to the kernel and faults it in again, which costs a third of a step.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # From malloc.h.
+        for option, megabytes in ((trim_threshold, 512), (top_pad, 64), (mmap_threshold, 32)):
+            ctypes.CDLL(None).mallopt(option, megabytes << 20)

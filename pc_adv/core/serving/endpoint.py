@@ -1,0 +1,159 @@
+"""A model behind TF Serving's REST interface."""
+
+import json
+import os
+import re
+import time
+import weakref
+from typing import Any
+
+import httpx
+import numpy as np
+
+from pc_adv.core.errors import InputError, ServerError, first_line, require_count, require_number
+from pc_adv.core.serving.layout import DESCRIBE_SIGNATURE
+from pc_adv.core.serving.signatures import ServedModel, TensorInfo, choose_signature
+
+AUTHORIZATION_VARIABLE = "PC_ADV_AUTHORIZATION"
+_ADDRESS = re.compile(r"(?P<model>.+/models/[^/:?]+)(?P<pin>/(versions|labels)/[^/:?]+)?(:predict|/metadata)?/?")
+_BUSY = (429, 503)
+_FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
+
+
+class Connection:
+    """JSON requests over one connection.
+
+    Args:
+        timeout: Seconds that the server may stay silent.
+        retries: Further tries after a 429, a 503 or a dropped connection, with doubling waits.
+        rate: At most this many requests a second.
+    """
+
+    def __init__(self, timeout: float = 60.0, retries: int = 6, rate: float | None = None) -> None:
+        require_number("timeout", timeout, positive=True)
+        require_count("retries", retries, minimum=0)
+        if rate is not None:
+            require_number("rate", rate, positive=True)
+        self._secret = os.environ.get(AUTHORIZATION_VARIABLE, "").strip()
+        if not (self._secret.isascii() and self._secret.isprintable()):
+            raise InputError(f"{AUTHORIZATION_VARIABLE} must be one line of ASCII, such as 'Bearer TOKEN'.")
+        self._client = httpx.Client(timeout=timeout, headers={"Authorization": self._secret} if self._secret else None)
+        weakref.finalize(self, self._client.close)
+        self._retries, self._interval, self._earliest = retries, 1 / rate if rate else 0.0, 0.0
+
+    def request(self, url: str, body: dict[str, Any] | None = None) -> Any:
+        """The answer to a GET, or to a POST of `body`."""
+        for attempt in range(self._retries + 1):
+            time.sleep(max(0.0, self._earliest - time.monotonic()))
+            self._earliest = time.monotonic() + self._interval
+            try:
+                response = self._client.request("POST" if body else "GET", url, json=body)
+            except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+                problem, asked_wait = "drops the connection", 0.0
+            except httpx.TimeoutException as error:
+                raise ServerError(
+                    f"{url} does not answer in time. Add #timeout=SECONDS or a smaller #batch=N to the address."
+                ) from error
+            except (httpx.HTTPError, httpx.InvalidURL) as error:
+                raise ServerError(
+                    f"Cannot reach {url}: {self._without_secret(first_line(error))}. "
+                    "Check that the server runs, and that this is its REST port (usually 8501)."
+                ) from error
+            else:
+                if response.status_code not in _BUSY:
+                    return self._content(url, response)
+                asked = response.headers.get("Retry-After", "")
+                problem, asked_wait = f"answers {response.status_code}", float(asked) if asked.isdecimal() else 0.0
+            wait = min(max(asked_wait, _FIRST_WAIT * 2**attempt), _LONGEST_WAIT)
+            self._earliest = max(self._earliest, time.monotonic() + wait)
+        raise ServerError(
+            f"{url} still {problem} after {self._retries + 1} tries. Check the server, or slow down with #rate=N."
+        )
+
+    def _content(self, url: str, response: httpx.Response) -> Any:
+        try:
+            content = response.json()
+        except ValueError:
+            content = None
+        status = response.status_code
+        if status == 200 and isinstance(content, dict):
+            return content
+        if status in (401, 403):
+            raise InputError(f"{url} refuses us ({status}). Put its Authorization header in {AUTHORIZATION_VARIABLE}.")
+        if not isinstance(content, dict) or "error" not in content:
+            raise ServerError(f"{url} answers {status}, and not as TF Serving does. Check the address.")
+        cure = " Check the model's name and version." if status == 404 else ""
+        said = self._without_secret(str(content["error"])).strip()[:300].rstrip(".")
+        raise ServerError(f"{url} answers {status}: {said}.{cure}")
+
+    def _without_secret(self, text: str) -> str:
+        return text.replace(self._secret.split()[-1], "***") if self._secret else text
+
+
+class Endpoint(ServedModel):
+    """Scores from a server. The version that is live at the start is pinned, so one result never mixes two models.
+
+    Args:
+        url: Such as `http://127.0.0.1:8501/v1/models/NAME`, perhaps with `/versions/N` or `/labels/L`.
+        batch: The most examples in a request.
+        connection: The arguments of `Connection`.
+    """
+
+    gradient = None
+
+    def __init__(
+        self, url: str, signature: str | None = None, output: str | None = None, batch: int = 64, **connection: Any
+    ) -> None:
+        require_count("batch", batch)
+        if "@" in url.partition("://")[2].partition("/")[0] or "?" in url:
+            raise InputError(
+                f"The address may hold no password or query, since results record it. Use {AUTHORIZATION_VARIABLE}."
+            )
+        address = _ADDRESS.fullmatch(url)
+        if address is None:
+            raise InputError(f"{url} names no model. It should read as http://127.0.0.1:8501/v1/models/NAME.")
+        self._connection = Connection(**connection)
+        self.address = address["model"] + (address["pin"] or "")
+        metadata = self._connection.request(f"{self.address}/metadata")
+        try:
+            signatures = metadata["metadata"]["signature_def"]["signature_def"]
+            self._signature = choose_signature(url, signatures, signature)
+            inputs, outputs = (_tensors(signatures[self._signature][side]) for side in ("inputs", "outputs"))
+            if version := metadata["model_spec"].get("version"):
+                self.address = f"{address['model']}/versions/{int(version)}"
+            is_ours = "description" in signatures.get(DESCRIBE_SIGNATURE, {}).get("outputs", {})
+            description = json.loads(self._predict(DESCRIBE_SIGNATURE, [0])[0]) if is_ours else {}
+        except (LookupError, TypeError, AttributeError, json.JSONDecodeError) as error:
+            raise ServerError(f"{self.address}/metadata is not TF Serving's metadata. Check the address.") from error
+        super().__init__(url, inputs, outputs, output, description)
+        self.sha256, self._batch = description.get("sha256"), self.fixed_batch or batch
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        starts = range(0, len(inputs), self._batch)
+        return np.concatenate([self._scores(inputs[start : start + self._batch]) for start in starts])
+
+    def _scores(self, inputs: np.ndarray) -> np.ndarray:
+        sent = np.resize(inputs, (self.fixed_batch or len(inputs), *inputs.shape[1:]))
+        answer = self._predict(self._signature, {self.input_name: sent.tolist()})
+        try:
+            # The server leaves out the name of a lone output.
+            scores = np.array(answer[self.output_name] if isinstance(answer, dict) else answer, np.float32)
+        except (KeyError, TypeError, ValueError):
+            scores = np.empty(())
+        if scores.ndim != 2 or len(scores) != len(sent):
+            raise ServerError(f"{self.address} does not answer with one row of {self.output_name} for each example.")
+        return scores[: len(inputs)]
+
+    def _predict(self, signature: str, inputs: Any) -> Any:
+        body = {"signature_name": signature, "inputs": inputs}
+        return self._connection.request(f"{self.address}:predict", body).get("outputs")
+
+
+def _tensors(described: dict[str, Any]) -> dict[str, TensorInfo]:
+    tensors = {}
+    for name, tensor in described.items():
+        shape = tensor.get("tensor_shape", {})
+        sizes = tuple(None if int(axis["size"]) < 0 else int(axis["size"]) for axis in shape.get("dim", ()))
+        is_float = tensor["dtype"] in ("DT_FLOAT", "DT_DOUBLE")
+        tensors[name] = TensorInfo(None if shape.get("unknown_rank") else sizes, is_float)
+    return tensors

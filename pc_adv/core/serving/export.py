@@ -1,0 +1,114 @@
+"""Writing a SavedModel for TF Serving."""
+
+import base64
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from pc_adv.core.backend import Tensor
+from pc_adv.core.errors import InputError
+from pc_adv.core.files import FORMAT_VERSION, staged, write_json
+from pc_adv.core.serving import layout
+from pc_adv.core.serving.verification import Request, verify
+from pc_adv.core.victims import Victim
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a domain's exports take.
+
+    Attributes:
+        name: The name of `serving_default`'s input.
+        shape: One example's, with None for an open axis.
+        raw: The input of `raw`.
+        prepare: From that input to the model's, in stock operations.
+        samples: Batches for `serving_default`, on which the export is checked and warmed up.
+        raw_sample: A batch of one for `raw`, which is also the stored example of a request.
+    """
+
+    name: str
+    shape: tuple[int | None, ...]
+    raw: tf.TensorSpec
+    prepare: Callable[[Tensor], Tensor]
+    samples: list[np.ndarray]
+    raw_sample: np.ndarray
+
+
+def export_saved_model(victim: Victim, base: Path, interface: Interface) -> Path:
+    """Write the victim's plain forward pass as `base/<next version>`, check it, and return that folder."""
+    if not isinstance(victim.model, keras.Model):
+        raise InputError("Only a Keras model can be exported. A SavedModel is ready to serve as it is.")
+    if (base / layout.GRAPH_FILE).exists():
+        raise InputError(f"{base} is one version of an export. Give --out the folder that holds the versions.")
+    # These answers also show whether the outputs are what they are declared to be, before a server repeats the mistake.
+    victim.detect_randomness(interface.samples[0])
+    requests = [
+        Request(layout.DEFAULT_SIGNATURE, interface.name, sample, victim.scores(sample)) for sample in interface.samples
+    ]
+    prepared = interface.prepare(tf.constant(interface.raw_sample))
+    requests.append(Request(layout.RAW_SIGNATURE, interface.raw.name, interface.raw_sample, victim.scores(prepared)))
+    description = {**victim.describe(), "class_names": victim.class_names, "points": victim.points}
+
+    folder = base / str(max(layout.versions(base), default=0) + 1)
+    # The server polls for numeric names, so it never sees the folder half-written or unchecked.
+    with staged(folder) as temporary:
+        _archive(victim, interface, description).write_out(str(temporary), verbose=False)
+        write_json(temporary / layout.DESCRIPTION_FILE, description)
+        (temporary / layout.REQUEST_FILE).write_text(_request_body(requests[-1]), encoding="utf-8")
+        with tf.io.TFRecordWriter(str(temporary / layout.WARM_UP_FILE)) as writer:
+            for request in requests:
+                writer.write(_prediction_log(request))
+        verify(temporary, requests, compare=not victim.is_random)
+    return folder
+
+
+def _archive(victim: Victim, interface: Interface, description: dict[str, Any]) -> keras.export.ExportArchive:
+    model: keras.Model = victim.model
+
+    def serve(inputs: Tensor) -> dict[str, Tensor]:
+        scores = ops.cast(model(inputs, training=False), "float32")
+        probabilities = scores if victim.outputs == "probabilities" else ops.softmax(scores)
+        return {"scores": scores, "probabilities": probabilities, "label": tf.argmax(scores, axis=-1)}
+
+    def describe(rows: Tensor) -> dict[str, Tensor]:
+        # A server does not hand out `assets.extra`, so a client has no other way to the class names.
+        return {"description": tf.fill(tf.shape(rows), json.dumps({"format_version": FORMAT_VERSION, **description}))}
+
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    # In the model's own order, so that a result on the export records the same hash as one on the model.
+    archive.add_variable_collection("weights", model.weights)
+    inputs = tf.TensorSpec((None, *interface.shape), tf.float32, name=interface.name)
+    archive.add_endpoint(layout.DEFAULT_SIGNATURE, serve, [inputs])
+    archive.add_endpoint(layout.RAW_SIGNATURE, lambda raw: serve(interface.prepare(raw)), [interface.raw])
+    archive.add_endpoint(layout.DESCRIBE_SIGNATURE, describe, [tf.TensorSpec((None,), tf.int32, name="rows")])
+    return archive
+
+
+def _request_body(request: Request) -> str:
+    body = {"signature_name": request.signature, "instances": request.inputs.tolist()}
+    return json.dumps(body, default=lambda content: {"b64": base64.b64encode(content).decode()}) + "\n"
+
+
+def _prediction_log(request: Request) -> bytes:
+    """A `PredictionLog` message. TensorFlow does not ship that class, and it is only nested strings."""
+    model_spec = _field(1, _field(3, request.signature.encode()))
+    tensor = tf.make_tensor_proto(request.inputs).SerializeToString()
+    inputs = _field(2, _field(1, request.input_name.encode()) + _field(2, tensor))
+    return _field(6, _field(1, model_spec + inputs))
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A length-delimited protobuf field."""
+    header, length = [number << 3 | 2], len(content)
+    while length > 127:
+        header.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*header, length]) + content

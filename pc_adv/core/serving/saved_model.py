@@ -1,0 +1,62 @@
+"""A SavedModel on disk as a model."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from pc_adv.core.backend import Tensor
+from pc_adv.core.backends.tf_relaxation import relaxed_operations
+from pc_adv.core.errors import InputError, first_line
+from pc_adv.core.files import read_json
+from pc_adv.core.serving.layout import DESCRIPTION_FILE
+from pc_adv.core.serving.signatures import ServedModel, TensorInfo, choose_signature
+
+
+class SavedModel(ServedModel):
+    """One signature as a differentiable function from inputs to scores."""
+
+    is_graph = True
+
+    def __init__(self, folder: Path, signature: str | None = None, output: str | None = None) -> None:
+        self._folder = folder
+        self._copies: dict[tuple[str, ...], Any] = {}
+        loaded = self._loaded()
+        self._signature = choose_signature(str(folder), loaded.signatures, signature)
+        serve = loaded.signatures[self._signature]
+        inputs, outputs = serve.structured_input_signature[1], serve.structured_outputs
+        description = read_json(folder / DESCRIPTION_FILE) if (folder / DESCRIPTION_FILE).exists() else {}
+        super().__init__(str(folder), _tensors(inputs), _tensors(outputs), output, description)
+        self._dtype = inputs[self.input_name].dtype
+        self.weights = getattr(loaded, "weights", serve.variables)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if self.fixed_batch is None:
+            return self._serve(inputs)
+        # Many TF1 graphs take one batch size only.
+        count = tf.shape(inputs)[0]
+        rows = tf.reshape(tf.range(count + -count % self.fixed_batch) % count, (-1, self.fixed_batch))
+        scores = tf.map_fn(self._serve, tf.gather(inputs, rows))
+        return tf.reshape(scores, (-1, scores.shape[-1]))[:count]
+
+    def _serve(self, inputs: Tensor) -> Tensor:
+        outputs = self._loaded().signatures[self._signature](**{self.input_name: tf.cast(inputs, self._dtype)})
+        return tf.cast(outputs[self.output_name], tf.float32)
+
+    def _loaded(self) -> Any:
+        """A loaded function keeps the first backward pass that is made for it, so each relaxed one has its own copy."""
+        key = relaxed_operations()
+        if key not in self._copies:
+            try:
+                with tf.init_scope():
+                    self._copies[key] = tf.saved_model.load(str(self._folder))
+            except Exception as error:
+                raise InputError(f"Cannot load the SavedModel {self._folder}: {first_line(error)}.") from error
+        return self._copies[key]
+
+
+def _tensors(specs: dict[str, Any]) -> dict[str, TensorInfo]:
+    return {
+        name: TensorInfo(None if spec.shape.rank is None else tuple(spec.shape), spec.dtype.is_floating)
+        for name, spec in specs.items()
+    }

@@ -1,0 +1,43 @@
+"""Several processes that train one model. Only the chief needs the run's folder, so they need share no disk."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pc_adv.core import backend
+from pc_adv.core.errors import InputError
+from pc_adv.core.files import first_difference
+from pc_adv.core.training.folder import RunFolder
+
+
+@contextmanager
+def open_run(
+    replicas: backend.Replicas, out: Path | None, default: Path, settings: dict[str, Any], overwrite: bool
+) -> Iterator[tuple[RunFolder, Path]]:
+    """The folder that this process writes to, and where the chief keeps the run.
+
+    Any other worker gets a temporary folder with a copy of what the chief would resume from.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, refusal = RunFolder(Path(scratch)), None
+        if replicas.is_chief:
+            try:
+                folder = RunFolder(out) if out else RunFolder.first_usable(default, settings)
+                folder.open(settings, overwrite=overwrite)
+            except InputError as error:
+                refusal = str(error)
+        message = {"refusal": refusal, "path": str(folder.path), "settings": settings}
+        chief = json.loads(replicas.from_chief(json.dumps(message).encode()))
+        if chief["refusal"]:
+            raise InputError(chief["refusal"])
+        if difference := first_difference(chief["settings"], settings):
+            raise InputError(f"This worker differs from the chief, whose {difference}. Give all the same command.")
+        for path in (folder.state, folder.model) if replicas.count > 1 else ():
+            content = replicas.from_chief(path.read_bytes() if path.exists() else b"")
+            if content and not replicas.is_chief:
+                path.write_bytes(content)
+        yield folder, Path(chief["path"])
+        replicas.from_chief(b"")  # A worker that left early would take the others down with it.
