@@ -10,7 +10,7 @@ from capsnet_gtsrb.data.drawn import draw_speed_limit
 from capsnet_gtsrb.data.images import to_inputs, to_picture
 from capsnet_gtsrb.viewing import image_shape
 from pc_adv.core import backend
-from pc_adv.core.victims import Victim
+from pc_adv.core.victims import Victim, as_victim
 
 
 def export(model: keras.Model | Victim, base: str | Path) -> Path:
@@ -25,7 +25,7 @@ def export(model: keras.Model | Victim, base: str | Path) -> Path:
     from capsnet_gtsrb.data.graph_images import decode_images
     from pc_adv.core.serving.export import Interface, export_saved_model
 
-    victim = model if isinstance(model, Victim) else Victim(model)
+    victim = as_victim(model)
     shape, levels = image_shape(victim), to_inputs(np.arange(256), victim.bounds)
     sign, file = draw_speed_limit(shape), io.BytesIO()
     to_picture(sign).save(file, "PNG")

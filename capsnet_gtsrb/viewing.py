@@ -1,15 +1,22 @@
 """Showing 8-bit images to any victim, whatever its input size and range."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from capsnet_gtsrb.data.images import SIGN_SHAPE, to_inputs
 from pc_adv.core.errors import InputError
 from pc_adv.core.fast_path import Probes
-from pc_adv.core.victims import Victim
+from pc_adv.core.victims import Victim, as_victim
 
 BATCH_SIZE = 100  # Enough to keep the CapsuleNet's 140 MB of weights busy, and its activations under 1 GB.
+
+
+def bounded(model: Victim | Callable[..., Any]) -> Victim:
+    """The model as a victim, whose inputs lie in [0, 1] unless it says otherwise."""
+    return as_victim(model).within((0.0, 1.0))
 
 
 def image_shape(victim: Victim) -> tuple[int, ...]:

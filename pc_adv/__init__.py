@@ -1,6 +1,6 @@
 """Attack, harden and serve classifiers of 3D point clouds.
 
-The names in `__all__`, and the layers in `pc_adv.pooling`, are the public interface.
+The names in `__all__`, and in that of `pc_adv.pooling` and `pc_adv.attacks`, are the public interface.
 """
 
 import importlib
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
     "PGD",
+    "Audit",
     "Examples",
     "InputError",
     "L2Ball",
@@ -20,6 +21,7 @@ __all__ = [  # noqa: F405
     "PointCloudClassifier",
     "Result",
     "Victim",
+    "audit",
     "evaluate",
     "export",
     "get_recipe",

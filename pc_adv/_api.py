@@ -3,6 +3,7 @@
 from pc_adv.backbones.classifier import PointCloudClassifier as PointCloudClassifier
 from pc_adv.core.attacks.base import run_attack as run_attack
 from pc_adv.core.attacks.pgd import PGD as PGD
+from pc_adv.core.auditing.outcome import Audit as Audit
 from pc_adv.core.errors import InputError as InputError
 from pc_adv.core.evaluation import evaluate as evaluate
 from pc_adv.core.examples import Examples as Examples
@@ -15,6 +16,7 @@ from pc_adv.core.victims import Victim as Victim
 from pc_adv.data.cloud_files import read_cloud as read_cloud
 from pc_adv.data.datasets import load_data as load_data
 from pc_adv.data.datasets import load_splits as load_splits
+from pc_adv.domain import audit as audit
 from pc_adv.serving import export as export
 from pc_adv.training.recipes import get_recipe as get_recipe
 from pc_adv.training.run import train as train

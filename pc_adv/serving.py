@@ -7,7 +7,7 @@ import numpy as np
 
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
-from pc_adv.core.victims import Victim
+from pc_adv.core.victims import Victim, as_victim
 from pc_adv.data.datasets import PAPER_POINTS
 from pc_adv.data.geometry import normalise
 from pc_adv.fitting import cloud_shape
@@ -31,7 +31,7 @@ def export(model: keras.Model | Victim, base: str | Path) -> Path:
         checked = tf.debugging.check_numerics(scaled, "A cloud needs finite points that are not all in one place")
         return tf.concat([tf.cast(checked, tf.float32), clouds[..., 3:]], axis=-1)
 
-    victim = model if isinstance(model, Victim) else Victim(model)
+    victim = as_victim(model)
     fixed_points, columns = shape = cloud_shape(victim)
     points = fixed_points or victim.points or PAPER_POINTS
     samples = [_sample(victim, 1, points, columns), _sample(victim, 3, fixed_points or points + 7, columns)]

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from pc_adv.core.commands import display, options, runner
+from pc_adv.core.commands import display, exports, options, runner
 from pc_adv.core.errors import InputError
 from pc_adv.core.files import refuse_to_replace, staged
 
 
 def export(
-    model: options.Model,
+    model: options.KerasModel,
     out: options.Base,
     imports: options.Imports = None,
     outputs: options.Outputs = None,
@@ -20,11 +20,11 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a SavedModel for TF Serving."""
-    runner.start_backend()
+    runner.start_backend(tensorflow_only=True)
     import capsnet_gtsrb._api as api
 
     folder = api.export(options.open_victim(model, imports, outputs, classes, bounds), out)
-    display.print_export(folder, "image", as_json)
+    exports.print_export(folder, as_json)
 
 
 def import_tf1(
@@ -37,7 +37,7 @@ def import_tf1(
     if out.suffix != ".keras" or out.is_dir():
         raise InputError(f"--out must name a file that ends in .keras, not {out}.")
     refuse_to_replace([out], overwrite)
-    runner.start_backend()
+    runner.start_backend(tensorflow_only=True)
     import capsnet_gtsrb._api as api
 
     model = api.import_ameen(checkpoint)

@@ -31,9 +31,7 @@ Photo = Annotated[
 ]
 Models = Annotated[
     list[str] | None,
-    typer.Option(
-        "--model", metavar="MODEL", help="A shipped name, run folder, .keras file or SavedModel. Repeat it to compare."
-    ),
+    typer.Option("--model", metavar="MODEL", help=options.MODEL_HELP + " Repeat it to compare."),
 ]
 PerChannel = Annotated[bool, typer.Option("--per-channel", help="Change V values in each channel.")]
 Window = Annotated[

@@ -10,11 +10,19 @@ import numpy as np
 from capsnet_gtsrb.data import augmentation
 from capsnet_gtsrb.models.base import INITIALISATIONS
 from pc_adv.core.errors import require_choice, require_number
+from pc_adv.core.threats import NormBall, norm_ball
 from pc_adv.core.training.optimizers import RelativeMuon
 from pc_adv.core.training.recipe import Recipe
 from pc_adv.core.training.settings import resolve_recipe
+from pc_adv.core.victims import Victim
 
 USUAL_EPSILON = 8 / 255
+
+
+def usual_ball(victim: Victim, norm: str = "inf", epsilon: float | None = None) -> NormBall:
+    """The ball of that radius, or of 8/255 of the victim's range."""
+    low, high = victim.bounds or (0.0, 1.0)
+    return norm_ball(norm, USUAL_EPSILON * (high - low) if epsilon is None else epsilon)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,8 @@ from pc_adv.core.commands import display, options, runner
 app = runner.make_app("Attack, harden and serve classifiers of 3D point clouds.")
 app.command("train")(train.train)
 app.command("evaluate")(evaluate.evaluate)
+app.command("audit")(evaluate.audit)
+app.command("merge")(evaluate.merge)
 app.command("predict")(predict.predict)
 app.command("export")(export.export)
 

@@ -44,7 +44,7 @@ def predict(
     require_choice("--up", axis, UP_AXES)
     victim = options.open_victim(model, imports, outputs, classes)
     fixed_points, _ = cloud_shape(victim)
-    count = points or fixed_points or getattr(victim.model, "points", None) or PAPER_POINTS
+    count = points or fixed_points or victim.points or PAPER_POINTS
 
     def read(file: str) -> tuple["np.ndarray", dict[str, Any]]:
         cloud = api.read_cloud(file, count, up=axis, seed=seed, fill=fixed_points is not None)

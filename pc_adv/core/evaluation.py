@@ -1,21 +1,17 @@
 """Clean and robust accuracy over a data set."""
 
-import time
-from collections import defaultdict
-from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-
-from pc_adv.core import environment
-from pc_adv.core.attacks.base import Attack, classify, run_attack
+from pc_adv.core.attacks.base import Attack, Outcome, classify, run_attack
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
-from pc_adv.core.files import staged
-from pc_adv.core.results import ADVERSARIAL_FILE, RESULT_FILE, Result
-from pc_adv.core.terminal import progress_bar
+from pc_adv.core.files import remove
+from pc_adv.core.parts import PARTS_FOLDER, PLAN_FILE, Arrays, Parts, Shard, make_plan, measured
+from pc_adv.core.results import ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, RESULT_FILE, Result
 from pc_adv.core.threats import Threat
 from pc_adv.core.victims import Victim
+
+_PER_EXAMPLE = ("indices", "labels", "clean_predictions", "adversarial_predictions", "distances", "queries")
 
 
 def evaluate(
@@ -28,64 +24,71 @@ def evaluate(
     batch_size: int = 32,
     out: str | Path | None = None,
     overwrite: bool = False,
+    shard: str | None = None,
 ) -> Result:
     """Classify every example and, given an attack and a threat, attack it.
 
-    Where both the model and the data name their classes, labels are matched by name.
+    Where both the model and the data name their classes, labels are matched by name. A model that turns out to be
+    random is attacked with averaged gradients, and judged by a vote.
 
     Args:
         seed: With an example's position in its data set, it decides that example's random draws.
         out: A folder for `result.json` and for `adversarial.npy`, the returned inputs in the result's order.
+            A killed run resumes from it.
         overwrite: Replace a result that is already in `out`.
+        shard: "I/N" measures and returns that share alone, and leaves it in `out` for the `merge` command.
     """
     if (attack is None) != (threat is None):
         raise InputError("An attack and a threat go together: give both, or neither for clean accuracy.")
-    folder = None if out is None else Path(out)
-    if folder and not overwrite and any((folder / name).exists() for name in (RESULT_FILE, ADVERSARIAL_FILE)):
-        raise InputError(f"{folder} already holds a result. Choose another --out, or pass --overwrite.")
+    folder, share = None if out is None else Path(out), Shard.parse(shard) if shard else None
+    refuse_finished(folder, overwrite)
     examples = examples.relabelled(victim.class_names)
-    columns: dict[str, list[np.ndarray]] = defaultdict(list)
-    started = time.perf_counter()
+    victim.detect_randomness(examples.inputs(slice(2)))
 
-    with ExitStack() as stack:
-        update = stack.enter_context(progress_bar("Attacking" if attack else "Classifying", len(examples)))
-        store = None
-        if folder and attack:
-            store = stack.enter_context(stack.enter_context(staged(folder / ADVERSARIAL_FILE)).open("wb"))
-            header = {"descr": "<f4", "fortran_order": False, "shape": (len(examples), *examples.shape)}
-            np.lib.format.write_array_header_1_0(store, header)
-        for batch in examples.batches(batch_size):
-            inputs, labels = examples.inputs(batch), examples.labels[batch]
-            if attack is None or threat is None:
-                columns["clean_predictions"].append(classify(victim, inputs, labels))
-            else:
-                outcome = run_attack(attack, victim, threat, inputs, labels, seed=seed, indices=examples.indices[batch])
-                columns["clean_predictions"].append(outcome.clean_predictions)
-                columns["adversarial_predictions"].append(outcome.predictions)
-                columns["distances"].append(outcome.distances)
-                columns["queries"].append(outcome.queries)
-                if store:
-                    store.write(outcome.adversarial.astype("<f4").tobytes())
-            update(advance=len(labels))
+    def measure(batch: Examples) -> Arrays:
+        if attack is None or threat is None:
+            return {"clean_predictions": classify(victim, batch.inputs(), batch.labels)}
+        return as_arrays(
+            run_attack(attack, victim, threat, batch.inputs(), batch.labels, seed=seed, indices=batch.indices)
+        )
 
-    settings = {
-        "model": victim.describe(),
-        "data": examples.describe(),
-        "threat": threat and threat.describe(),
-        "attack": attack and attack.describe(),
-        "seed": seed,
-        "versions": environment.versions(),
-        "hardware": environment.hardware(),
+    settings = {"threat": threat and threat.describe(), "attack": attack and attack.describe(), "seed": seed}
+    plan = make_plan("evaluate", victim, examples, settings, batch_size)
+    with measured(plan, examples, measure, "Attacking" if attack else "Classifying", folder, share, overwrite) as parts:
+        return result_of(parts, None if share else folder)
+
+
+def as_arrays(outcome: Outcome) -> Arrays:
+    """An outcome under the names that a part stores it by."""
+    return {
+        "clean_predictions": outcome.clean_predictions,
+        "adversarial_predictions": outcome.predictions,
+        "distances": outcome.distances,
+        "queries": outcome.queries,
+        "adversarial_inputs": outcome.adversarial,
     }
-    result = Result(
-        settings=settings,
-        seconds=round(time.perf_counter() - started, 1),
-        indices=examples.indices,
-        labels=examples.labels,
-        **{name: np.concatenate(parts) for name, parts in columns.items()},
-    )
+
+
+def refuse_finished(folder: Path | None, overwrite: bool) -> None:
+    """Stop before any work if the folder holds a result that the user has not asked to replace."""
+    if folder and not overwrite:
+        is_unfinished = (folder / PARTS_FOLDER / PLAN_FILE).exists()  # Parts go only when every file is written.
+        if not is_unfinished and any((folder / name).exists() for name in (RESULT_FILE, ADVERSARIAL_FILE, REPORT_FILE)):
+            raise InputError(f"{folder} already holds a result. Choose another --out, or pass --overwrite.")
+
+
+def result_of(parts: Parts, folder: Path | None) -> Result:
+    """The parts' result. Given a folder, it replaces the one there."""
+    columns = parts.columns()
+    per_example = {name: columns[name] for name in _PER_EXAMPLE if name in columns}
+    result = Result(settings=parts.settings, seconds=round(float(columns["seconds"].sum()), 1), **per_example)
     if folder:
-        if attack is None:
-            (folder / ADVERSARIAL_FILE).unlink(missing_ok=True)  # It belonged to the result being replaced.
+        if (folder / AUDIT_FILE).exists():
+            for path in (folder / REPORT_FILE, *folder.glob("adversarial-*.npy"), folder / AUDIT_FILE):
+                remove(path)
+        if result.adversarial_predictions is None:
+            remove(folder / ADVERSARIAL_FILE)
+        else:
+            parts.write_inputs("adversarial_inputs", folder / ADVERSARIAL_FILE)
         result.save(folder)
     return result

@@ -1,13 +1,13 @@
 """What all pictures of attacks share."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from pc_adv.core.commands.display import describe_threat
+from pc_adv.core.descriptions import attack_name, describe_threat
 from pc_adv.core.files import staged
-from pc_adv.core.results import Result
 from pc_adv.core.terminal import printable
 
 COLUMNS = 6
@@ -20,10 +20,10 @@ def one_of_each_class(labels: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     return np.sort(positions[np.unique(labels[positions], return_index=True)[1]])[:COLUMNS]
 
 
-def attack_title(result: Result) -> str:
+def attack_title(settings: dict[str, Any]) -> str:
     """The data, the attack and the threat, in one line."""
-    data, attack, threat = (result.settings[key] for key in ("data", "attack", "threat"))
-    return f"{printable(data['name'])} under {attack['name'].upper()}-{attack['steps']}, {describe_threat(threat)}"
+    attack = attack_name(settings["attack"]) if "attack" in settings else "the audit's attacks"
+    return f"{printable(settings['data']['name'])} under {attack}, {describe_threat(settings['threat'])}"
 
 
 def save_figure(figure: Figure, path: Path) -> None:

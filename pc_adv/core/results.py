@@ -12,6 +12,7 @@ from pc_adv.core.files import read_json, write_json
 
 RESULT_FILE = "result.json"
 ADVERSARIAL_FILE = "adversarial.npy"
+AUDIT_FILE, REPORT_FILE = "audit.json", "report.html"
 
 
 def interval(successes: int, trials: int) -> tuple[float, float]:

@@ -101,7 +101,7 @@ class Victim:
             return getattr(self.model, "sha256", None)
         digest = hashlib.sha256()
         for weight in self.model.weights:
-            digest.update(np.ascontiguousarray(ops.convert_to_numpy(weight)).tobytes())
+            digest.update(np.ascontiguousarray(weight.numpy()).tobytes())
         return digest.hexdigest()
 
     def searching_in(self, precision: str) -> "Victim":
@@ -113,9 +113,19 @@ class Victim:
         """A twin whose scores are taken to be of this kind."""
         return self._twin(outputs=outputs)
 
+    def within(self, bounds: tuple[float, float]) -> "Victim":
+        """This victim if it has bounds, or else a twin that has these."""
+        return self if self.bounds else self._twin(bounds=bounds)
+
     def describe(self) -> dict[str, Any]:
         """What a result records of the model."""
-        described = {"sha256": self.sha256, "outputs": self.outputs, "bounds": self.bounds and list(self.bounds)}
+        described: dict[str, Any] = {
+            "sha256": self.sha256,
+            "outputs": self.outputs,
+            "bounds": self.bounds and list(self.bounds),
+        }
+        described |= {"is_random": True} if self.is_random else {}
+        described |= {"search_precision": self.precision} if self.precision != "float32" else {}
         return described | ({"address": self.model.address} if hasattr(self.model, "address") else {})
 
     def check_inputs(self, inputs: np.ndarray) -> None:
@@ -304,3 +314,7 @@ class Victim:
                 "The model's scores sum to 1. Taking probabilities for logits weakens attacks: "
                 "declare them with --outputs probabilities."
             )
+
+
+def as_victim(model: Victim | Callable[..., Tensor]) -> Victim:
+    return model if isinstance(model, Victim) else Victim(model)

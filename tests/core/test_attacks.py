@@ -81,9 +81,8 @@ def test_finished_examples_leave_the_batch_and_queries_are_counted():
     needed = np.ceil(margins / (0.02 * np.abs(downhill[0]).sum()))
     np.testing.assert_array_equal(outcome.queries[1:], np.where(needed <= 10, needed + 1, 21)[1:])
     assert (outcome.queries[0], outcome.success[0], outcome.distances[0]) == (0, True, 0)
-    assert (
-        victim.queries == rows_seen.numpy() - 2 * 40 == outcome.queries.sum() + 40 + 39
-    )  # Less the trial of compiling.
+    trial_of_compiling = 2 * 40
+    assert victim.queries == rows_seen.numpy() - trial_of_compiling == outcome.queries.sum() + 40 + 39
 
 
 def test_the_loop_is_traced_once_for_any_batch_size():

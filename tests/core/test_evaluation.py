@@ -35,9 +35,8 @@ def test_stored_clouds_reproduce_the_stored_result(victim, shapes, tmp_path):
     np.testing.assert_array_equal(victim.scores(clouds).argmax(axis=1), loaded.adversarial_predictions)
     np.testing.assert_array_equal(np.abs(clouds - shapes[1].inputs(loaded.indices)).max(axis=(1, 2)), loaded.distances)
     assert loaded.settings["model"]["sha256"] == victim.sha256
-    assert loaded.settings["attack"] == {
-        "name": "pgd", "steps": 5, "step_size": 0.2, "random_start": True, "loss": "cross-entropy"
-    }  # fmt: skip
+    expected = {"name": "pgd", "steps": 5, "step_size": 0.2, "random_start": True, "loss": "cross-entropy"}
+    assert expected.items() <= loaded.settings["attack"].items()
 
     with pytest.raises(InputError, match="--overwrite"):
         evaluate(victim, examples, out="out")

@@ -59,6 +59,10 @@ class PGD(GradientAttack):
         return iterate.project(iterate.inputs + length * threat.direction(gradient)), *memory
 
 
+# Long steps that shrink, with momentum. For a given number of steps, the strongest of our untargeted attacks.
+ANNEALED = PGD(steps=100, step_size=0.5, momentum=0.9, decay=True, loss="scaled-cross-entropy")
+
+
 @dataclass(frozen=True, kw_only=True)
 class BIM(PGD):
     """The basic iterative method (appendix C.1): PGD from the clean input, with steps of epsilon / steps."""

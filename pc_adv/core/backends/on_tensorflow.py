@@ -110,7 +110,10 @@ def input_gradient(function: Callable[[Tensor], tuple[Tensor, Any]], inputs: Ten
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(inputs)
         losses, extra = function(inputs)
-    gradient = tape.gradient(losses, inputs)
+    try:
+        gradient = tape.gradient(losses, inputs)
+    except LookupError:  # An operation on the way has no gradient registered.
+        gradient = None
     return extra, None if gradient is None else tf.convert_to_tensor(gradient)
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -10,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from pc_adv.core.checkpoints import shipped_cards
+from pc_adv.core.descriptions import describe_accuracy, describe_attack, describe_threat
 from pc_adv.core.terminal import printable
 
 _UNWRAPPED = 10_000  # In a pipe or a log, no cell is ever folded.
@@ -54,27 +54,35 @@ def print_accuracies(summaries: dict[str, dict[str, Any]]) -> None:
     sample = "" if attacked == first["examples"] else f", and attacked on {attacked:,} of them"
     print_line(f"Measured on {first['examples']:,} examples of {settings['data']['name']}{sample}.")
     if attack := settings["attack"]:
-        print_line(
-            f"Attack: {attack['name'].upper()}-{attack['steps']} on the {attack['loss']}, "
-            f"{describe_threat(settings['threat'])}. A stronger attack may find more."
-        )
+        threat = describe_threat(settings["threat"])
+        print_line(f"Attack: {describe_attack(attack)}, {threat}. A stronger attack may find more.")
+    if settings["model"].get("is_random"):
+        print_line("The model is random, so each label is a vote over several passes.")
 
 
 def _accuracy(summary: dict[str, Any], kind: str) -> str:
-    low, high = summary[f"{kind}_interval"]
-    return f"{summary[f'{kind}_accuracy']:.1%} ({low:.1%} to {high:.1%})"
+    return describe_accuracy(summary[f"{kind}_accuracy"], summary[f"{kind}_interval"])
 
 
-def describe_threat(threat: dict[str, Any]) -> str:
-    return f"{'L-infinity' if threat['norm'] == 'inf' else 'L2'} radius {threat['epsilon']:.4g}"
-
-
-def print_export(folder: Path, input_name: str, as_json: bool) -> None:
-    """Where an export was written, and how it is called."""
-    if as_json:
-        print_json({"path": str(folder), "version": int(folder.name)})
-    else:
-        print_line(f"Wrote {folder}. serving_default takes {input_name}, and returns scores, probabilities and label.")
+def print_audit(summary: dict[str, Any]) -> None:
+    """Accuracy after each attack and under the other threats, the warnings, and the verdict."""
+    rows = [["None", "", _accuracy(summary, "clean")]]
+    rows += [
+        [row["attack"], f"{row['broke']:,} of {row['attacked']:,}", _accuracy(row, "robust")]
+        for row in summary["stages"]
+    ]
+    print_table(["Attack", "Broke", "Accuracy (95% interval)"], rows)
+    for row in summary["other_threats"]:
+        print_line(f"With {row['threat']} instead: {_accuracy(row, 'robust')}.")
+    for warning in summary["warnings"]:
+        print_line("")
+        print_line("Warning, {code}: {message} {evidence} {remedy}".format(**warning))
+    settings, is_weak = summary["settings"], any(warning["weakens_result"] for warning in summary["warnings"])
+    print_line("")
+    print_line(
+        f"At most {_accuracy(summary, 'robust')} of {summary['examples']:,} examples of {settings['data']['name']} "
+        f"hold at {describe_threat(settings['threat'])}. That is {'weak evidence' if is_weak else 'no guarantee'}."
+    )
 
 
 def print_models(domain: str, as_json: bool) -> None:
@@ -85,12 +93,17 @@ def print_models(domain: str, as_json: bool) -> None:
     elif not cards:
         print_line(f"No checkpoint for {domain} ships with this release.")
     else:
-        print_table(["Name", "Data", "Clean", "PGD-200"], (_card_row(name, card) for name, card in cards.items()))
+        print_table(
+            ["Name", "Data", "Clean", "PGD-200", "Audit", "Threat"],
+            (_card_row(name, card) for name, card in cards.items()),
+        )
         for terms in dict.fromkeys(card["terms"] for card in cards.values()):
             print_line(terms)
 
 
 def _card_row(name: str, card: dict[str, Any]) -> list[str]:
-    clean = f"{card['clean_accuracy']:.1%} of {card['clean_examples']:,}"
-    robust = f"{card['pgd_accuracy']:.1%} of {card['pgd_examples']:,}, {describe_threat(card['pgd_threat'])}"
-    return [name, card["data"]["name"], clean, robust]
+    figures = (
+        f"{card[f'{kind}_accuracy']:.1%} of {card[f'{kind}_examples']:,}" if f"{kind}_accuracy" in card else ""
+        for kind in ("clean", "pgd", "audit")
+    )
+    return [name, card["data"]["name"], *figures, describe_threat(card["pgd_threat"])]

@@ -1,22 +1,60 @@
-"""The `evaluate` command of either package, given its examples and a way to draw them."""
+"""The `evaluate`, `audit` and `merge` commands of either package, given its domain."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from pc_adv.core.attacks.pgd import PGD
+import typer
+
+from pc_adv.core.attacks.apgd import APGD
+from pc_adv.core.attacks.base import Attack
+from pc_adv.core.attacks.estimation import NES, SPSA
+from pc_adv.core.attacks.pgd import ANNEALED, BIM, FGSM, MIM, PGD
+from pc_adv.core.attacks.random_search import Evolution, SimBA
+from pc_adv.core.auditing.outcome import Audit
+from pc_adv.core.auditing.run import audit_of
 from pc_adv.core.checkpoints import read_card
-from pc_adv.core.commands import display
-from pc_adv.core.errors import require_choice
+from pc_adv.core.commands import display, options, runner
+from pc_adv.core.domains import CleanRows, Domain
+from pc_adv.core.errors import InputError, require_choice
+from pc_adv.core.evaluation import refuse_finished, result_of
 from pc_adv.core.examples import Examples
-from pc_adv.core.results import Result
+from pc_adv.core.files import numbered_names
+from pc_adv.core.parts import Shard, gather_shards
+from pc_adv.core.pictures import save_figure
+from pc_adv.core.results import REPORT_FILE, Result
 from pc_adv.core.sources import TEST_FRACTION
 from pc_adv.core.terminal import tell
 
+ATTACKS: dict[str, Attack] = {
+    "pgd": PGD(),
+    "fgsm": FGSM(),
+    "bim": BIM(),
+    "mim": MIM(),
+    "apgd": APGD(),
+    "apgd-t": APGD(loss="dlr", targets=9),
+    "annealed": ANNEALED,
+    "smooth": replace(ANNEALED, surrogate="smooth"),
+    "straight-through": replace(ANNEALED, straight_through=True),
+    "spsa": SPSA(),
+    "nes": NES(),
+    "evolution": Evolution(),
+    "simba": SimBA(),
+}
 
-def choose_attack(name: str, steps: int, step_size: float | None, loss: str) -> PGD | None:
-    """The attack that the flags describe."""
-    require_choice("--attack", name.lower(), ("pgd", "none"))
-    return PGD(steps=steps, step_size=step_size, loss=loss.lower()) if name.lower() == "pgd" else None
+
+def choose_attack(domain: Domain, name: str, **flags: Any) -> Attack | None:
+    """The attack of that name, with the settings whose flags are not None."""
+    attacks, name, changes = {**ATTACKS, **domain.attacks}, name.lower(), options.given(**flags)
+    require_choice("--attack", name, (*attacks, "none"))
+    if name == "none":
+        return None
+    if foreign := sorted(changes.keys() - {field.name for field in fields(attacks[name])}):
+        raise InputError(f"--{foreign[0].replace('_', '-')} is not a setting of --attack {name}. Leave it out.")
+    return replace(attacks[name], **{key: value.lower() if key == "loss" else value for key, value in changes.items()})
 
 
 def warn_of_training_data(model: str, examples: Examples) -> None:
@@ -31,15 +69,89 @@ def warn_of_training_data(model: str, examples: Examples) -> None:
             )
 
 
-def report(model: str, result: Result, picture: Path | None, draw: Callable[[Path], None], as_json: bool) -> None:
-    """Print the result. If it was stored, `draw` its attack as `picture`, in the same folder."""
-    if picture and result.settings["attack"]:
-        draw(picture)
-    elif picture:
-        picture.unlink(missing_ok=True)  # It showed the result that this one replaced.
+def report_evaluation(
+    domain: Domain,
+    title: str,
+    result: Result,
+    clean_rows: CleanRows,
+    class_names: Sequence[str] | None,
+    out: Path | None,
+    shard: str | None,
+    as_json: bool,
+) -> None:
+    """Print the result, and draw its attack if it was stored whole."""
+    if out and not shard and result.settings["attack"]:
+        save_figure(domain.stored_figure(out, result, clean_rows, class_names), out / domain.picture_file)
+    elif out and not shard:
+        (out / domain.picture_file).unlink(missing_ok=True)  # It showed the result that this one replaced.
     if as_json:
-        display.print_json(result.summary())
+        display.print_json(result.summary() | options.given(shard=shard))
+        return
+    display.print_accuracies({title: result.summary()})
+    if out:
+        display.print_line(_shard_note(domain, out, shard) if shard else f"Stored in {out}.")
+
+
+def audit_folder(model: str, out: Path | None, shard: str | None, min_robust: float | None) -> Path | None:
+    """`out`, or else the model's first folder under `runs` that holds no finished audit."""
+    if shard and min_robust is not None:
+        raise InputError("--min-robust judges a whole audit. Give it to merge, not to a shard.")
+    if out or shard:
+        return out
+    stem = re.sub(r"[^\w-]+", "-", Path(model.partition("#")[0]).name.removesuffix(".keras")).strip("-")[:60]
+    folders = numbered_names(Path("runs", f"audit-{stem or 'model'}"))
+    return next(folder for folder in folders if not (folder / REPORT_FILE).exists())
+
+
+def report_audit(
+    domain: Domain,
+    audit: Audit,
+    out: Path | None,
+    shard: str | None,
+    min_robust: float | None,
+    allow_weak: bool,
+    as_json: bool,
+) -> None:
+    """Print a stored audit, and end with exit status 1 if it does not meet `min_robust`."""
+    assert out is not None
+    objections = [] if min_robust is None else audit.objections(min_robust, allow_weak=allow_weak)
+    if as_json:
+        verdict = {} if min_robust is None else {"passed": not objections}
+        display.print_json(
+            audit.summary() | verdict | ({"shard": shard} if shard else {"report": str(out / REPORT_FILE)})
+        )
     else:
-        display.print_accuracies({model: result.summary()})
-        if picture:
-            display.print_line(f"Stored in {picture.parent}.")
+        display.print_audit(audit.summary())
+        display.print_line(_shard_note(domain, out, shard) if shard else f"Report: {out / REPORT_FILE}")
+    if objections:
+        tell(f"--min-robust is not met: {'; '.join(objections)}.")
+        raise typer.Exit(runner.NOT_ROBUST)
+
+
+def merge(
+    domain: Domain,
+    folders: Sequence[Path],
+    out: Path | None,
+    overwrite: bool,
+    min_robust: float | None,
+    allow_weak: bool,
+    as_json: bool,
+) -> None:
+    """Store and print what the unsharded command would have."""
+    parts = gather_shards(folders)
+    out = out or (folders[0].parent if Shard.of_folder(folders[0]) else folders[0])
+    if len(parts.settings["data"]["shape"]) != domain.rank:
+        raise InputError(f"These shards are not of {domain.command}. Merge them with the command that made them.")
+    if min_robust is not None and parts.plan["job"] != "audit":
+        raise InputError("--min-robust judges audits, and these are shards of evaluate.")
+    refuse_finished(out, overwrite)
+    clean_rows = partial(parts.rows, "clean_inputs")
+    if parts.plan["job"] == "audit":
+        report_audit(domain, audit_of(domain, parts, out, clean_rows), out, None, min_robust, allow_weak, as_json)
+    else:
+        class_names = parts.plan["notes"]["class_names"]
+        report_evaluation(domain, str(out), result_of(parts, out), clean_rows, class_names, out, None, as_json)
+
+
+def _shard_note(domain: Domain, out: Path, shard: str) -> str:
+    return f"That is shard {shard} alone. When all are done, run {domain.command} merge on {out}."

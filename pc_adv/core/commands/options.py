@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pc_adv.core.errors import InputError
 from pc_adv.core.files import read_names
 
 if TYPE_CHECKING:
@@ -12,10 +13,27 @@ if TYPE_CHECKING:
 
 _FOREIGN = "For someone else's model: "
 
-Model = Annotated[
-    str,
-    typer.Argument(metavar="MODEL", help="A shipped name, a run folder, a .keras file, or a SavedModel or its base."),
-]
+MODEL_HELP = (
+    "A shipped name, a run folder, a .keras file, a SavedModel or its base, a TF Serving URL or module:function."
+)
+
+
+def _check_fraction(value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:
+        raise InputError(f"--min-robust is a fraction from 0 to 1, such as 0.4 for 40%, not {value:g}.")
+    return value
+
+
+def attacks_help(own: str) -> str:
+    """The choices of `--attack`, ending in a domain's `own`."""
+    return (
+        "With gradients: pgd, fgsm, bim, mim, apgd, apgd-t, annealed, smooth, straight-through. "
+        f"With scores only: spsa, nes, evolution, simba, {own}. Or none, for clean accuracy alone."
+    )
+
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+KerasModel = Annotated[str, typer.Argument(metavar="MODEL", help="A shipped name, a run folder or a .keras file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else on standard output.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seed for every random draw.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="Test on a seeded sample of this size, across all classes.")]
@@ -29,19 +47,41 @@ Bounds = Annotated[
 ]
 Classes = Annotated[Path | None, typer.Option(metavar="FILE", help=_FOREIGN + "its class names, one a line.")]
 
-AttackName = Annotated[str, typer.Option("--attack", help="pgd, or none for clean accuracy alone.")]
-Steps = Annotated[int, typer.Option(min=1, help="Gradient steps.")]
+_FROM_ATTACK = " By default the attack's own."
+Steps = Annotated[int | None, typer.Option(min=1, help="Gradient steps." + _FROM_ATTACK + " PGD takes 200.")]
 StepSize = Annotated[
-    float | None, typer.Option(help="As a share of epsilon. By default 1/10, or 1/steps below 10 steps.")
+    float | None, typer.Option(help="As a share of epsilon." + _FROM_ATTACK + " PGD's is 1/10, or 1/steps below 10.")
 ]
-Loss = Annotated[str, typer.Option(help="cross-entropy or margin.")]
+Loss = Annotated[str | None, typer.Option(help="cross-entropy, scaled-cross-entropy, margin or dlr." + _FROM_ATTACK)]
+Restarts = Annotated[int | None, typer.Option(min=1, help="Runs from different random starts.")]
+Targets = Annotated[int | None, typer.Option(min=0, help="Aim a run at each of this many likeliest wrong classes.")]
+Draws = Annotated[int | None, typer.Option(min=1, help="Passes to average a gradient over. 8 for a random model.")]
+Queries = Annotated[int | None, typer.Option(min=1, help="A score-based attack's budget an example." + _FROM_ATTACK)]
+Shard = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Do only this share of the work, and leave it in --out for merge.")
+]
+Quick = Annotated[bool, typer.Option("--quick", help="Fewer and shorter attacks.")]
+MinRobust = Annotated[
+    float | None,
+    typer.Option(
+        metavar="FRACTION",
+        callback=_check_fraction,
+        help="End with status 1 unless the 95% interval lies at or above this, and no warning weakens the result.",
+    ),
+]
+AllowWeak = Annotated[bool, typer.Option("--allow-weak", help="Let --min-robust pass in spite of such warnings.")]
+AuditFolder = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="For the report and its data. By default one under runs.")
+]
+ShardFolders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="The --out of the sharded commands.")]
+MergedFolder = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="By default the first DIR.")]
 Precision = Annotated[
     str, typer.Option(help="float32, or bfloat16 for a quicker search. Success is always judged in float32.")
 ]
 BatchSize = Annotated[int, typer.Option(min=1, help="Examples at a time.")]
 ResultFolder = Annotated[
     Path | None,
-    typer.Option("--out", metavar="DIR", help="Store per-example results, adversarial inputs and a picture."),
+    typer.Option("--out", metavar="DIR", help="Store results, adversarial inputs and a picture, and resume from it."),
 ]
 Base = Annotated[
     Path, typer.Option("--out", metavar="BASE", help="The folder of versions. The next free one is written.")

@@ -1,6 +1,7 @@
 """Starting and ending a command."""
 
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import pc_adv
 from pc_adv.core.errors import InputError
 from pc_adv.core.terminal import tell
 
-BAD_INPUT = 2
+NOT_ROBUST, BAD_INPUT = 1, 2
 
 
 def make_app(description: str) -> typer.Typer:
@@ -39,9 +40,9 @@ def make_app(description: str) -> typer.Typer:
 
 
 def run(app: typer.Typer, name: str, arguments: Sequence[str] | None) -> None:
-    """Run a command. Bad input ends in one message and exit status 2."""
+    """Run a command. Its context's `obj` is the command line. Bad input ends in one message and exit status 2."""
     try:
-        app(args=arguments, prog_name=name)
+        app(args=arguments, prog_name=name, obj=shlex.join([name, *(sys.argv[1:] if arguments is None else arguments)]))
     except InputError as error:
         tell(f"Error: {error}")
         sys.exit(BAD_INPUT)
@@ -50,12 +51,13 @@ def run(app: typer.Typer, name: str, arguments: Sequence[str] | None) -> None:
         sys.exit(BAD_INPUT)
 
 
-def start_backend() -> None:
+def start_backend(*, tensorflow_only: bool = False) -> None:
     """Import TensorFlow, or JAX if KERAS_BACKEND names it, without its start-up chatter.
 
     Set TF_CPP_MIN_LOG_LEVEL=0 to see that.
     """
-    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    if tensorflow_only or not os.environ.get("KERAS_BACKEND"):
+        os.environ["KERAS_BACKEND"] = "tensorflow"
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0" or "keras" in sys.modules:
         return
     # Some of it is written before any log level applies, straight to the file descriptor.

@@ -81,9 +81,8 @@ def run_training(
         model.load_weights(folder.model)
 
         attacked = test.sample(attack_limit, recipe.seed)
-        tell(
-            f"Kept epoch {state.kept_epoch} as {path / folder.model.name}. Attacking {len(attacked):,} test examples with PGD-200."
-        )
+        kept = f"Kept epoch {state.kept_epoch} as {path / folder.model.name}"
+        tell(f"{kept}. Attacking {len(attacked):,} test examples with PGD-200.")
         result = evaluate(victim, attacked, PGD(steps=200), test_threat, seed=recipe.seed)
         result.save(folder.path)
         summary = result.summary()

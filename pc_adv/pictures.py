@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pc_adv.core.examples import Examples
-from pc_adv.core.pictures import CLEAN, FOOLED, HELD, attack_title, one_of_each_class, save_figure
-from pc_adv.core.results import ADVERSARIAL_FILE, Result
+from pc_adv.core.pictures import CLEAN, FOOLED, HELD, attack_title
 from pc_adv.core.terminal import printable
 
 PICTURE_FILE = "clouds.png"
@@ -25,20 +25,11 @@ class Row:
     predictions: np.ndarray
 
 
-def draw_stored_attack(path: Path, examples: Examples, result: Result) -> None:
-    """Draw a few of the adversarial clouds that an evaluation stored beside `path`."""
-    assert result.adversarial_predictions is not None
-    shown = one_of_each_class(result.labels, result.clean_predictions == result.labels)
-    clouds = np.load(path.parent / ADVERSARIAL_FILE, mmap_mode="r")[shown]
-    row = Row("Attacked", clouds, result.adversarial_predictions[shown])
-    draw_attack(path, examples.subset(shown), [row], result)
-
-
-def draw_attack(path: Path, clean: Examples, attacked: Sequence[Row], result: Result) -> None:
+def attack_figure(clean: Examples, attacked: Sequence[Row], settings: dict[str, Any]) -> Figure:
     """A row of clean clouds under their true classes, and below it each attacked row under the model's answers."""
     rows = [Row("Clean", clean.inputs(), clean.labels), *attacked]
     figure = Figure(figsize=(max(1.9 * len(clean) + 0.6, 7), 2.1 * len(rows) + 0.5), layout="constrained")
-    figure.suptitle(attack_title(result), parse_math=False)
+    figure.suptitle(attack_title(settings), parse_math=False)
     grid = figure.subplots(len(rows), len(clean), squeeze=False)
     for row, panels in zip(rows, grid, strict=True):
         panels[0].set_ylabel(row.title, fontsize=10)
@@ -51,8 +42,15 @@ def draw_attack(path: Path, clean: Examples, attacked: Sequence[Row], result: Re
             axes.set_title(caption, color=colour, fontsize=10, parse_math=False)
             x, y, nearness = _view(row.clouds[column], rows[0].clouds[column])
             axes.scatter(x, y, s=min(8, 2500 / len(x)) * (1 + 0.6 * nearness.clip(-1, 1)), color=colour, linewidths=0)
+            _mark_count_change(axes, row.clouds[column], rows[0].clouds[column])
             axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), xticks=[], yticks=[], aspect="equal", frame_on=False)
-    save_figure(figure, path)
+    return figure
+
+
+def _mark_count_change(axes: Axes, cloud: np.ndarray, clean: np.ndarray) -> None:
+    """A cross for each point that was dropped or added."""
+    changed = np.concatenate([clean[np.isnan(cloud[: len(clean), 0])], cloud[len(clean) :]])
+    axes.scatter(*_view(changed, clean)[:2], s=12, color="black", marker="x", linewidths=0.6)
 
 
 def _view(cloud: np.ndarray, clean: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

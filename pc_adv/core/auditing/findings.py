@@ -1,0 +1,198 @@
+"""Reasons to doubt an audit's figure. Each check is a function that returns its finding, or None."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pc_adv.core.auditing.inspection import Inspection
+from pc_adv.core.descriptions import attack_name
+from pc_adv.core.parts import Arrays
+
+_SATURATED_GAP = 80  # Beyond it a float32 softmax gives the other classes nothing, or nearly so.
+_NOTABLE_SHARE = 0.02  # Any further attack finds a few more examples by luck.
+_ABOVE_CHANCE = 0.2  # Of the way from chance to perfect.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One warning.
+
+    Attributes:
+        code: Its stable name.
+        message: What it means for the result.
+        weakens_result: Whether the true robust accuracy may be far lower for it. If not, the audit dealt with it.
+    """
+
+    code: str
+    message: str
+    evidence: str
+    remedy: str
+    weakens_result: bool = True
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the checks look at: an audit's settings and per-example arrays, and its domain's `usual_mistakes`."""
+
+    inspection: Inspection
+    settings: dict[str, Any]
+    columns: Arrays
+    usual_mistakes: str
+
+    def count(self, flags: np.ndarray) -> str:
+        return f"{flags.sum():,} of {len(flags):,} examples"
+
+    def stages(self, setting: str) -> list[int]:
+        """The numbers of the stages that have this setting: "steps" for gradient attacks, else "queries"."""
+        return [number for number, attack in enumerate(self.settings["attacks"]) if setting in attack]
+
+
+def _is_notable(flags: np.ndarray) -> bool:
+    return bool(flags.sum() > max(2, _NOTABLE_SHARE * len(flags)))
+
+
+def chance_accuracy(seen: Evidence) -> Finding | None:
+    right, chance = seen.columns["clean_predictions"] == seen.columns["labels"], 1 / seen.inspection.classes
+    if right.mean() >= chance + _ABOVE_CHANCE * (1 - chance):
+        return None
+    return Finding(
+        "chance-accuracy",
+        "Clean accuracy is near chance, so the data probably does not reach the model as it expects.",
+        f"{seen.count(right)} are right without any attack. Guessing gets {chance:.1%}.",
+        f"Check {seen.usual_mistakes}, and the order of the classes (--classes).",
+        weakens_result=False,
+    )
+
+
+def probabilities_as_logits(seen: Evidence) -> Finding | None:
+    if not seen.inspection.had_probabilities:
+        return None
+    return Finding(
+        "probabilities-as-logits",
+        "The model returns probabilities, which weaken attacks when taken for logits. The audit used their logarithms.",
+        "Its scores are never negative and sum to 1.",
+        "Pass --outputs probabilities or, better, audit the model without its last softmax.",
+        weakens_result=False,
+    )
+
+
+def saturated_logits(seen: Evidence) -> Finding | None:
+    gaps = seen.columns["logit_gaps"]
+    if np.mean(gaps > _SATURATED_GAP) <= 0.1:
+        return None
+    has_logits = seen.settings["model"]["outputs"] != "probabilities"
+    outcome = "The audit's losses ignore that scale." if has_logits else "Probabilities of zero hide the gradient."
+    return Finding(
+        "saturated-logits",
+        f"The model is so sure that its softmax saturates, and a plain cross-entropy attack stalls. {outcome}",
+        f"The top logit leads by over {_SATURATED_GAP} on {seen.count(gaps > _SATURATED_GAP)}.",
+        "Distrust figures from attacks on the plain softmax." if has_logits else "Audit it without its last softmax.",
+        weakens_result=not has_logits,
+    )
+
+
+def zero_gradients(seen: Evidence) -> Finding | None:
+    zeros = seen.columns.get("zero_gradients")
+    if zeros is None or not (zeros.mean() > _NOTABLE_SHARE or seen.inspection.gradients != "exact"):
+        return None
+    is_revived = seen.inspection.gradients == "straight-through"
+    outcome = " The audit passed gradients straight through its rounding, which is approximate." if is_revived else ""
+    return Finding(
+        "zero-gradients",
+        f"The model hides its gradient, which stops gradient attacks but not attackers.{outcome}",
+        f"The gradient is zero throughout on {seen.count(zeros)}.",
+        "Audit it without the step that has no gradient too, or give it one through module:function.",
+    )
+
+
+def non_finite_gradients(seen: Evidence) -> Finding | None:
+    faulty = seen.columns.get("non_finite_gradients")
+    if faulty is None or not faulty.any():
+        return None
+    return Finding(
+        "non-finite-gradients",
+        "Some gradients are NaN or infinite. The attacks left those values where they were.",
+        f"It happens on {seen.count(faulty)}.",
+        "Look for a square root, norm or division at zero, and add a small constant there.",
+    )
+
+
+def randomised(seen: Evidence) -> Finding | None:
+    if not seen.inspection.randomness:
+        return None
+    return Finding(
+        "randomised",
+        "The model is random. The audit averaged any gradients and took votes, but more draws may find more.",
+        f"Two passes over the same inputs differ by up to {seen.inspection.randomness:.2%} of the logits' spread.",
+        "If that is unintended, switch dropout off. If not, run evaluate with more --draws, and audit it without noise.",
+    )
+
+
+def query_only(seen: Evidence) -> Finding | None:
+    if seen.inspection.is_white_box:
+        return None
+    return Finding(
+        "query-only",
+        "Only the model's scores could be used, so this result is weak evidence.",
+        f"No gradient was available. An example got up to {seen.columns['queries'].max():,} queries.",
+        "Audit the model's own file, or give the function a gradient.",
+    )
+
+
+def black_box_stronger(seen: Evidence) -> Finding | None:
+    broken = np.isin(seen.columns["broken_by"], seen.stages("queries"))
+    if not (seen.inspection.is_white_box and _is_notable(broken)):
+        return None
+    return Finding(
+        "black-box-stronger",
+        "A search without gradients beat the gradient attacks, so the model's gradients mislead.",
+        f"It broke {seen.count(broken)} that all of them had left.",
+        f"Run evaluate --attack {seen.settings['attacks'][-1]['name']} with more --queries.",
+    )
+
+
+def not_converged(seen: Evidence) -> Finding | None:
+    if not seen.inspection.is_white_box:
+        return None
+    longest = seen.stages("steps")[-1]
+    broken = seen.columns["broken_by"] == longest
+    if not _is_notable(broken):
+        return None
+    return Finding(
+        "not-converged",
+        "More steps were still helping, so a longer attack will probably find more.",
+        f"{attack_name(seen.settings['attacks'][longest])} broke {seen.count(broken)} that all shorter runs had left.",
+        "Run the audit without --quick." if seen.settings["quick"] else "Run evaluate --attack apgd --steps 1000.",
+    )
+
+
+def large_radius_survivors(seen: Evidence) -> Finding | None:
+    survivors = np.isinf(seen.columns["broken_at"])
+    if not survivors.any():
+        return None
+    return Finding(
+        "large-radius-survivors",
+        "Some examples hold even when the attacker may replace the whole input, so the attacks fail on this model.",
+        f"{seen.count(survivors)} hold at a radius of {seen.settings['curve']['vast_radius']:.4g}.",
+        "Look for a step that masks gradients, and check that the model's answer depends on its input.",
+    )
+
+
+_CHECKS: list[Callable[[Evidence], Finding | None]] = [
+    chance_accuracy,
+    query_only,
+    zero_gradients,
+    non_finite_gradients,
+    randomised,
+    black_box_stronger,
+    not_converged,
+    large_radius_survivors,
+    probabilities_as_logits,
+    saturated_logits,
+]
+
+
+def findings_of(seen: Evidence) -> list[Finding]:
+    return [finding for check in _CHECKS if (finding := check(seen))]

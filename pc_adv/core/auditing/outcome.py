@@ -1,0 +1,134 @@
+"""A finished audit."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pc_adv.core.auditing.cascade import MISCLASSIFIED
+from pc_adv.core.auditing.findings import Evidence, Finding, findings_of
+from pc_adv.core.descriptions import describe_attack, describe_threat
+from pc_adv.core.errors import InputError, require_number
+from pc_adv.core.files import read_json, write_json
+from pc_adv.core.results import AUDIT_FILE, Result, interval
+
+Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """The worst case for each example over a cascade of attacks: an upper bound on robustness, not a guarantee.
+
+    Attributes:
+        result: Each example's outcome, and the settings.
+        warnings: Each has a `code`, `message`, `evidence`, `remedy` and `weakens_result`.
+        stages: For each attack in turn, how many examples it broke and the accuracy after it.
+        curve: Accuracy against radius.
+        other_threats: Accuracy under threats other than the ball. They do not count towards `robust_accuracy`.
+        classes: Each class's accuracies and what it most often turns into, the weakest first.
+    """
+
+    result: Result
+    warnings: list[Finding]
+    stages: Rows
+    curve: Rows
+    other_threats: Rows
+    classes: Rows
+
+    @property
+    def clean_accuracy(self) -> float:
+        return self.result.clean_accuracy
+
+    @property
+    def robust_accuracy(self) -> float:
+        return float(self.result.summary()["robust_accuracy"])
+
+    def objections(self, min_robust: float, *, allow_weak: bool = False) -> list[str]:
+        """Why the model is not shown to reach `min_robust`; empty if it is. The interval's lower end is judged."""
+        require_number("min_robust", min_robust)
+        low = self.result.summary()["robust_interval"][0]
+        reasons = [f"the 95% interval starts at {low:.2%}, below {min_robust:.2%}"] if low < min_robust else []
+        if not allow_weak and (codes := [finding.code for finding in self.warnings if finding.weakens_result]):
+            reasons.append(f"the evidence is weak ({', '.join(codes)}), and --allow-weak was not given")
+        return reasons
+
+    def summary(self) -> dict[str, Any]:
+        """What `audit.json` holds."""
+        tables = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "result"}
+        return {**self.result.summary(), **tables, "warnings": list(map(asdict, self.warnings))}
+
+    def save(self, folder: str | Path) -> None:
+        """Write `audit.json` and `result.json` into `folder`."""
+        self.result.save(folder)
+        write_json(Path(folder) / AUDIT_FILE, self.summary())
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Audit":
+        """Read what `save` wrote."""
+        stored = read_json(Path(folder) / AUDIT_FILE)
+        try:
+            tables = {field.name: stored[field.name] for field in fields(cls) if field.name != "result"}
+            return cls(
+                result=Result.load(folder), **tables | {"warnings": [Finding(**row) for row in stored["warnings"]]}
+            )
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{Path(folder) / AUDIT_FILE} is not a whole audit: {error}.") from error
+
+
+def summarise(result: Result, seen: Evidence, class_names: Sequence[str] | None) -> Audit:
+    """The tables and warnings that these per-example outcomes amount to."""
+    settings, columns = seen.settings, seen.columns
+    stages, holds = [], columns["broken_by"] != MISCLASSIFIED
+    for number, attack in enumerate(settings["attacks"]):
+        broken = columns["broken_by"] == number
+        counts = {"attacked": int(holds.sum()), "broke": int(broken.sum())}
+        holds = holds & ~broken
+        seconds = round(float(columns["stage_seconds"][:, number].sum()), 1)
+        stages.append({"attack": describe_attack(attack), **counts, **_accuracy(holds), "seconds": seconds})
+    radii = [0.0, *settings["curve"]["radii"], settings["curve"]["vast_radius"]]
+    others = [
+        {"name": name, "threat": describe_threat(row["threat"]), "attack": describe_attack(row["attack"])}
+        | _accuracy(columns[f"predictions_{name}"] == result.labels)
+        for name, row in settings["other_threats"].items()
+    ]
+    return Audit(
+        result=result,
+        warnings=findings_of(seen),
+        stages=stages,
+        curve=[{"epsilon": radius, **_accuracy(columns["broken_at"] > radius)} for radius in radii],
+        other_threats=others,
+        classes=_classes(result, class_names),
+    )
+
+
+def _accuracy(holds: np.ndarray) -> dict[str, Any]:
+    return {"robust_accuracy": float(holds.mean()), "robust_interval": list(interval(int(holds.sum()), len(holds)))}
+
+
+def _classes(result: Result, class_names: Sequence[str] | None) -> Rows:
+    assert result.adversarial_predictions is not None
+
+    def name(label: int) -> str:
+        return class_names[label] if class_names and label < len(class_names) else f"class {label}"
+
+    rows: Rows = []
+    for label in np.unique(result.labels).tolist():
+        clean, attacked = (
+            answers[result.labels == label] for answers in (result.clean_predictions, result.adversarial_predictions)
+        )
+        others, counts = np.unique(attacked[(clean == label) & (attacked != label)], return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[:3]
+        rows.append(
+            {
+                "label": label,
+                "name": name(label),
+                "examples": len(clean),
+                "clean_accuracy": float(np.mean(clean == label)),
+            }
+            | _accuracy(attacked == label)
+            | {"turns_into": [{"name": name(others[i]), "examples": int(counts[i])} for i in commonest]}
+        )
+    # By the interval's upper end, so that one unlucky example does not make its class the weakest.
+    return sorted(rows, key=lambda row: row["robust_interval"][1])

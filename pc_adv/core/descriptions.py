@@ -1,0 +1,41 @@
+"""Stored settings and figures in words. Importing this does not load TensorFlow."""
+
+from typing import Any
+
+_TITLES = {"simba": "SimBA", "square": "Square", "patches": "Patch search", "evolution": "Evolution"}
+_TITLES |= {"drop": "Dropping", "add": "Adding"}
+
+
+def describe_threat(threat: dict[str, Any]) -> str:
+    if threat.get("kind") == "drop":
+        return f"up to {threat['count']} points dropped"
+    if threat.get("kind") == "add":
+        return f"up to {threat['count']} points added within {threat['epsilon']:.4g} of the cloud"
+    return f"{'L-infinity' if threat['norm'] == 'inf' else 'L2'} radius {threat['epsilon']:.4g}"
+
+
+def attack_name(attack: dict[str, Any]) -> str:
+    """Such as "PGD-200"."""
+    name = _TITLES.get(attack["name"], attack["name"].upper())
+    return f"{name}-{attack['steps']}" if "steps" in attack else str(name)
+
+
+def describe_attack(attack: dict[str, Any]) -> str:
+    """Its name, and whatever sets it apart from a plain run."""
+    details = {
+        f"{attack.get('queries', 0):,} queries": "queries" in attack,
+        "momentum": attack.get("momentum") and attack["name"] == "pgd",
+        f"{attack.get('targets')} targets": attack.get("targets"),
+        f"{attack.get('restarts')} starts": attack.get("restarts", 1) > 1,
+        f"{attack.get('draws')} draws a gradient": (attack.get("draws") or 1) > 1,
+        f"{attack.get('surrogate')} backward pass": attack.get("surrogate"),
+        "straight through rounding": attack.get("straight_through"),
+    }
+    loss = (
+        f" on the {attack['loss'].replace('scaled-', 'scaled ').replace('dlr', 'DLR loss')}" if "loss" in attack else ""
+    )
+    return ", ".join([attack_name(attack) + loss, *(detail for detail, applies in details.items() if applies)])
+
+
+def describe_accuracy(accuracy: float, interval: list[float]) -> str:
+    return f"{accuracy:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
