@@ -3,14 +3,12 @@
 from pathlib import Path
 
 import keras
-import numpy as np
 
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
 from pc_adv.core.victims import Victim, as_victim
 from pc_adv.data.datasets import PAPER_POINTS
-from pc_adv.data.geometry import normalise
-from pc_adv.fitting import cloud_shape
+from pc_adv.fitting import cloud_shape, synthetic_clouds
 
 
 def export(model: keras.Model | Victim, base: str | Path) -> Path:
@@ -32,15 +30,8 @@ def export(model: keras.Model | Victim, base: str | Path) -> Path:
         return tf.concat([tf.cast(checked, tf.float32), clouds[..., 3:]], axis=-1)
 
     victim = as_victim(model)
-    fixed_points, columns = shape = cloud_shape(victim)
-    points = fixed_points or victim.points or PAPER_POINTS
-    samples = [_sample(victim, 1, points, columns), _sample(victim, 3, fixed_points or points + 7, columns)]
+    shape = cloud_shape(victim)
+    points = shape[0] or victim.points or PAPER_POINTS
+    samples = [synthetic_clouds(victim, 1, points), synthetic_clouds(victim, 3, shape[0] or points + 7)]
     raw = tf.TensorSpec((None, *shape), tf.float32, name="points")
     return export_saved_model(victim, Path(base), Interface("points", shape, raw, normalised, samples, samples[0]))
-
-
-def _sample(victim: Victim, count: int, points: int, columns: int) -> np.ndarray:
-    """Synthetic flat boxes of points."""
-    clouds = np.random.default_rng(0).uniform(-1, 1, (count, points, columns)).astype(np.float32)
-    clouds[..., :3] = [normalise(cloud[:, :3] * (1, 0.1, 0.5)) for cloud in clouds]
-    return np.asarray(victim.clip(clouds))

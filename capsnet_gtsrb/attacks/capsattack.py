@@ -99,24 +99,25 @@ class CapsAttack:
         image: np.ndarray,
         target: str | int = "second",
         on_iterate: Callable[[Iterate], None] = lambda _: None,
+        earlier: Sequence[Iterate] = (),
     ) -> Trace:
         """Attack one uint8 image, `[height, width, channels]`.
 
         Args:
             target: "second" or "fifth", the class of that rank on the clean image; or a class's number or name.
             on_iterate: Called after each iteration.
+            earlier: The iterates that `on_iterate` was given before the same attack was interrupted.
         """
         image = np.asarray(image)
         if image.dtype != np.uint8 or image.ndim != 3:
             raise InputError(
                 f"CapsAttack takes one uint8 image, [height, width, channels], not {image.dtype} {image.shape}."
             )
-        start = victim.queries
         (probabilities,) = probabilities_of(victim, image[None])
         label = choose_target(target, probabilities, victim.class_names)
         levels = max(1, round(255 * self.delta if self.delta else int(image.max()) / 10))
-        iterates = [Iterate(0, image, probabilities, gap(probabilities, label), 0.0, 1)]
-        probe = probes_of(victim)
+        iterates = [Iterate(0, image, probabilities, gap(probabilities, label), 0.0, 1), *earlier]
+        probe, start = probes_of(victim), victim.queries - iterates[-1].queries
         while not self._is_finished(iterates[-1], label):
             changed = self._step(probe, iterates[-1], label, levels)
             (probabilities,) = probabilities_of(victim, changed[None])

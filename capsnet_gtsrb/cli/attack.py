@@ -17,7 +17,8 @@ from capsnet_gtsrb.cli.options import (
     photo_or_drawing,
 )
 from pc_adv.core.commands import display, options, runner
-from pc_adv.core.files import new_run_folder, numbered_names, refuse_to_replace, write_json
+from pc_adv.core.errors import ServerError
+from pc_adv.core.files import numbered_names, refuse_to_replace, write_json
 from pc_adv.core.terminal import progress_bar, tell
 
 if TYPE_CHECKING:
@@ -56,13 +57,14 @@ def attack(
 ) -> None:
     """Make a model see another sign, knowing only its probabilities (CapsAttack). By default, capsnet.
 
-    An attack that fails is reported as such, with exit status 0.
+    An attack that fails is reported as such, with exit status 0. If it is stopped, the same command resumes it.
     """
     step = parse_amount("--delta", delta)
     photo_or_drawing(image, crop, (1, 1, 3))  # A bad file should not wait for the models.
     runner.start_backend()
     from capsnet_gtsrb.attacks import verdict
     from capsnet_gtsrb.attacks.capsattack import CapsAttack, choose_target
+    from capsnet_gtsrb.attacks.progress import PROGRESS_FILE
     from capsnet_gtsrb.figures.attack import draw_attack, draw_comparison
     from capsnet_gtsrb.viewing import image_shape, probabilities_of
 
@@ -80,25 +82,27 @@ def attack(
     images = {name: photo_or_drawing(image, crop, image_shape(victim)) for name, victim in victims.items()}
     for name, victim in victims.items():  # One model's objection should not come after another's whole attack.
         choose_target(target, probabilities_of(victim, images[name][None])[0], victim.class_names)
-    out = out or new_run_folder("attack")
+    out = out or next(filter(_is_free_or_unfinished, numbered_names(Path("runs", "attack"))))
     folders = _folders(out, list(victims))
     written = (verdict.ORIGINAL_FILE, verdict.ADVERSARIAL_FILE, REPORT_FILE, FIGURE_FILE)
-    refuse_to_replace(
-        [out / COMPARISON_FILE, *(folder / file for folder in folders.values() for file in written)], overwrite
-    )
+    finished = [folder for folder in folders.values() if not (folder / PROGRESS_FILE).exists()]
+    refuse_to_replace([out / COMPARISON_FILE, *(folder / file for folder in finished for file in written)], overwrite)
     out.mkdir(parents=True, exist_ok=True)
     if image is None:
         tell("No --image was given, so this attacks a synthetic sign.")
 
     traces, reports = {}, []
     for name, victim in victims.items():
-        traces[name] = _run_with_progress(name, settings, victim, images[name], target)
+        traces[name] = _run_with_progress(name, folders[name], settings, victim, images[name], target)
+    for name, victim in victims.items():  # Only now, so that no model's files stand in the way of resuming another.
         report = {"model": name, **verdict.save_and_judge(folders[name], victim, settings, traces[name])}
         write_json(folders[name] / REPORT_FILE, report)
         draw_attack(folders[name] / FIGURE_FILE, traces[name], report, victim.class_names)
         reports.append(report | {"folder": str(folders[name])})
     if len(traces) > 1:
         draw_comparison(out / COMPARISON_FILE, traces, d_max)
+    for folder in folders.values():
+        (folder / PROGRESS_FILE).unlink(missing_ok=True)
 
     if as_json:
         display.print_json(reports[0] | ({"attacks": reports} if len(reports) > 1 else {}))
@@ -107,6 +111,12 @@ def attack(
         comparison = f", and {out / COMPARISON_FILE}" if len(reports) > 1 else ""
         where = " and ".join(report["folder"] for report in reports)
         display.print_line(f"Saved {written[0]}, {written[1]} and {FIGURE_FILE} in {where}{comparison}.")
+
+
+def _is_free_or_unfinished(folder: Path) -> bool:
+    from capsnet_gtsrb.attacks.progress import PROGRESS_FILE
+
+    return not folder.exists() or any(folder.rglob(PROGRESS_FILE))
 
 
 def _folders(out: Path, models: list[str]) -> dict[str, Path]:
@@ -121,15 +131,20 @@ def _folders(out: Path, models: list[str]) -> dict[str, Path]:
 
 
 def _run_with_progress(
-    name: str, settings: "CapsAttack", victim: "Victim", image: "np.ndarray", target: str
+    name: str, folder: Path, settings: "CapsAttack", victim: "Victim", image: "np.ndarray", target: str
 ) -> "Trace":
+    from capsnet_gtsrb.attacks.progress import run_resumably
+
     with progress_bar(f"Attacking {name}", settings.max_iterations) as update:
 
         def show(iterate: "Iterate") -> None:
-            update(advance=1)
+            update(completed=iterate.iteration)
             tell(f"{name}, iteration {iterate.iteration}: GAP {iterate.gap:+.4f}, D {iterate.distance:.0f}")
 
-        return settings.run(victim, image, target, show)
+        try:
+            return run_resumably(folder, settings, victim, image, target, show)
+        except ServerError as error:
+            raise ServerError(f"{error} Repeat the command to resume.") from error
 
 
 def _print_reports(reports: list[dict[str, Any]], victims: dict[str, "Victim"]) -> None:

@@ -16,7 +16,10 @@ def train(
         int | None,
         typer.Option(min=1, help="The CapsuleNet's iterations: 3 by default; 1 is Kumar's released network."),
     ] = None,
-    recipe: Annotated[str, typer.Option(help="fast, paper, or a run's settings.json to repeat it.")] = "fast",
+    start: options.Start = None,
+    recipe: Annotated[
+        str | None, typer.Option(help="fast (the default), paper, tune (with --from), or a run's settings.json.")
+    ] = None,
     epochs: options.Epochs = None,
     epsilon: Annotated[
         str | None, typer.Option(metavar="NUMBER", help="Train adversarially with this radius, such as 8/255.")
@@ -31,6 +34,10 @@ def train(
     limit: options.Limit = None,
     out: options.RunFolder = None,
     overwrite: options.Overwrite = False,
+    imports: options.Imports = None,
+    outputs: options.Outputs = None,
+    bounds: options.Bounds = None,
+    classes: options.Classes = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a classifier, and measure it on the test set.
@@ -42,25 +49,38 @@ def train(
         steps=steps, step_size=step_size, batch_size=batch_size, learning_rate=learning_rate, seed=seed
     )
     changes |= options.given(precision=precision and precision.lower())
+    described = {"import": imports or None, "outputs": outputs, "bounds": bounds, "classes": classes}
+    options.check_start(start, {"model": model, "routing": routing}, described)
+    recipe = recipe or ("tune" if start else "fast")
     runner.start_backend()
     import capsnet_gtsrb._api as api
-    from capsnet_gtsrb.training.recipes import RECIPES
-    from capsnet_gtsrb.training.run import build_model
+    from capsnet_gtsrb.training.recipes import RECIPES, usual_ball
+    from capsnet_gtsrb.training.run import build_model, kind_of
+    from capsnet_gtsrb.viewing import bounded, image_shape
     from pc_adv.core import backend
     from pc_adv.core.results import interval
-    from pc_adv.core.training.settings import read_settings
+    from pc_adv.core.training.settings import read_settings, require_start
 
     devices = backend.distribution_scope()
-    stored = read_settings(recipe, RECIPES["capsnet"]).get("model", {})
-    kind = (model or stored.get("kind") or "capsnet").lower()
-    resolved = api.get_recipe(kind, recipe, **changes)
-    if routing and kind != "capsnet":
-        raise InputError(f"--routing is for the CapsuleNet, and {kind} has no capsules.")
-    model_options = (stored.get("options", {}) if stored.get("kind") == kind else {}) | options.given(routing=routing)
-    training, test = api.load_splits(data)
-    with devices:
-        classifier = build_model(kind, training.classes, resolved, **model_options)
-    run = api.train(classifier, training, test, resolved, out=out, limit=limit, overwrite=overwrite)
+    settings = read_settings(recipe, RECIPES["capsnet"])
+    require_start(settings, start, recipe)
+    if start:
+        with devices:
+            victim = bounded(options.open_victim(start, imports, outputs, classes, bounds))
+        radius = {"epsilon": usual_ball(victim).epsilon} if recipe == "tune" else {}
+        resolved = api.get_recipe(kind_of(victim.model) or "vgg", recipe, **radius | changes)
+        training, test = api.load_splits(data, shape=image_shape(victim), bounds=victim.bounds)
+    else:
+        stored = settings.get("model", {})
+        kind = (model or stored.get("kind") or "capsnet").lower()
+        resolved = api.get_recipe(kind, recipe, **changes)
+        if routing and kind != "capsnet":
+            raise InputError(f"--routing is for the CapsuleNet, and {kind} has no capsules.")
+        shaping = (stored.get("options", {}) if stored.get("kind") == kind else {}) | options.given(routing=routing)
+        training, test = api.load_splits(data)
+        with devices:
+            victim = bounded(build_model(kind, training.classes, resolved, **shaping))
+    run = api.train(victim, training, test, resolved, out=out, limit=limit, overwrite=overwrite, tune=bool(start))
 
     accuracy, count = run.card["clean_accuracy"], run.card["clean_examples"]
     summary = run.result.summary()

@@ -1,4 +1,4 @@
-"""Random changes to training batches, `[batch, height, width, 3]` in [0, 1]."""
+"""Random changes to training batches, `[batch, height, width, 3 or 1]` in [0, 1]."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def mild(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
     )
     mean = moved.mean(axis=(1, 2, 3), keepdims=True)
     contrasted = mean + (moved - mean) * np.exp(within(0.4, 1, 1, 1))
-    return np.asarray(np.clip(contrasted * np.exp(within(0.5, 1, 1, 1) + within(0.1, 1, 1, 3)), 0, 1))
+    return np.asarray(np.clip(contrasted * np.exp(within(0.5, 1, 1, 1) + within(0.1, 1, 1, images.shape[-1])), 0, 1))
 
 
 def kumar(images: np.ndarray, step: int, random: np.random.Generator) -> np.ndarray:
@@ -36,5 +36,5 @@ def kumar(images: np.ndarray, step: int, random: np.random.Generator) -> np.ndar
     flipped = np.where(random.random((count, 1, 1, 1)) < 0.5, moved[:, :, ::-1], moved)
     brightness, contrast = random.uniform(0.6, 1.5, (2, count, 1, 1, 1)).astype(np.float32)
     lit = np.clip(flipped * brightness, 0, 1)
-    grey = (lit @ _LUMA).mean(axis=(1, 2)).reshape(-1, 1, 1, 1)
+    grey = (lit * _LUMA).sum(axis=-1).mean(axis=(1, 2)).reshape(-1, 1, 1, 1)
     return np.asarray(np.clip(grey + (lit - grey) * contrast, 0, 1))

@@ -60,6 +60,11 @@ class SignRecipe(Recipe):
     def loss_options(self, epoch: int) -> dict[str, Any]:
         return {"routed": False} if epoch < self.epochs_in(self.unrouted_share) else {}
 
+    def augment_within(self, bounds: tuple[float, float] | None, inputs: np.ndarray, *when: Any) -> np.ndarray:
+        low, high = bounds or (0.0, 1.0)
+        augmented = self.augment((inputs - low) / (high - low), *when)
+        return np.asarray(np.clip(low + (high - low) * augmented, low, high))
+
     def augment(self, inputs: np.ndarray, epoch: int, step: int, random: np.random.Generator) -> np.ndarray:
         if self.augmentation == "kumar":
             return augmentation.kumar(inputs, step, random)
@@ -104,16 +109,21 @@ _FAST = replace(
     augmentation="mild",
     capsule_dropout=0.0,
 )
+_TUNE = replace(_FAST, name="tune", epochs=5, learning_rate=1e-3, epsilon=USUAL_EPSILON, clean_share=0.0, update="adam")
 RECIPES = {
-    "capsnet": {"fast": replace(_FAST, epochs=4, learning_rate=0.03, unrouted_share=0.75), "paper": _KUMAR},
-    "lenet": {"fast": replace(_FAST, epochs=12), "paper": _AMEEN},
+    "capsnet": {
+        "fast": replace(_FAST, epochs=4, learning_rate=0.03, unrouted_share=0.75),
+        "paper": _KUMAR,
+        "tune": _TUNE,
+    },
+    "lenet": {"fast": replace(_FAST, epochs=12), "paper": _AMEEN, "tune": _TUNE},
     # Muon's steps make kernels grow, and nine layers without normalisation multiply the growth. Decay checks it.
-    "vgg": {"fast": replace(_FAST, epochs=16, weight_decay=0.05), "paper": replace(_AMEEN, epochs=120)},
+    "vgg": {"fast": replace(_FAST, epochs=16, weight_decay=0.05), "paper": replace(_AMEEN, epochs=120), "tune": _TUNE},
 }
 
 
 def get_recipe(model: str = "capsnet", source: str | Path = "fast", **changes: Any) -> SignRecipe:
-    """A model's "fast" or "paper" recipe, or the one that a run stored, with some settings changed.
+    """A model's "fast", "paper" or "tune" recipe, or the one that a run stored, with some settings changed.
 
     >>> get_recipe("vgg", "paper", epsilon=8 / 255).epochs
     120

@@ -9,10 +9,10 @@ import keras
 from capsnet_gtsrb.models.base import SignClassifier
 from capsnet_gtsrb.models.capsnet import CapsuleNet
 from capsnet_gtsrb.models.convnets import LeNet, VGGNet
-from capsnet_gtsrb.training.recipes import USUAL_EPSILON, SignRecipe, get_recipe
+from capsnet_gtsrb.training.recipes import SignRecipe, get_recipe, usual_ball
+from capsnet_gtsrb.viewing import bounded
 from pc_adv.core.errors import InputError, first_line, require_choice
 from pc_adv.core.examples import Examples
-from pc_adv.core.threats import LinfBall
 from pc_adv.core.training.run import Run, run_training
 from pc_adv.core.victims import Victim
 
@@ -33,8 +33,13 @@ def build_model(kind: str, classes: int | Sequence[str], recipe: SignRecipe, **o
         raise InputError(f"Cannot build {kind} with {options}: {first_line(error)}.") from error
 
 
+def kind_of(model: object) -> str | None:
+    """The name of one of our models, or None for someone else's."""
+    return model.kind if isinstance(model, SignClassifier) else None
+
+
 def train(
-    model: keras.Model | str,
+    model: keras.Model | Victim | str,
     training: Examples,
     test: Examples,
     recipe: SignRecipe | str = "fast",
@@ -43,6 +48,7 @@ def train(
     limit: int | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     overwrite: bool = False,
+    tune: bool = False,
 ) -> Run:
     """Train, store the model, and measure the stored weights. A killed run resumes.
 
@@ -50,6 +56,7 @@ def train(
 
     Args:
         model: "capsnet", "lenet" or "vgg", or any Keras model from images in [0, 1] to logits, trained in place.
+            A `Victim` of it may declare other outputs and bounds.
         training: Validation is held out from these, by whole tracks where they are known.
         test: Used once, after the epoch has been chosen.
         recipe: A name means that model's recipe; for a model that is not ours, VGGNet's.
@@ -57,23 +64,24 @@ def train(
         limit: Test on a seeded sample of this size.
         callbacks: Passed to `fit`. They see `val_accuracy`.
         overwrite: Replace the run that is in `out`.
+        tune: `model` is already trained. If the data has other classes, a copy with a new head is trained instead.
     """
-    kind = model if isinstance(model, str) else model.kind if isinstance(model, SignClassifier) else None
+    kind = model if isinstance(model, str) else kind_of(bounded(model).model)
     recipe = get_recipe(kind or "vgg", recipe) if isinstance(recipe, str) else recipe
-    if isinstance(model, str):
-        model = build_model(model, training.classes, recipe)
-    is_ours = isinstance(model, SignClassifier)
+    victim = bounded(build_model(model, training.classes, recipe) if isinstance(model, str) else model)
+    trained: Any = victim.model
     return run_training(
-        Victim(model, bounds=SignClassifier.input_bounds),
+        victim,
         training,
         test,
         recipe,
-        architecture={"kind": kind, "options": model.options()} if is_ours else {"class": type(model).__name__},
-        test_threat=recipe.threat() if recipe.epsilon else LinfBall(USUAL_EPSILON),
+        architecture={"kind": kind, "options": trained.options()} if kind else {"class": type(trained).__name__},
+        test_threat=recipe.threat() if recipe.epsilon else usual_ball(victim),
         out=None if out is None else Path(out),
         default_name=f"{kind or 'model'}-{recipe.name}",
         limit=limit,
         callbacks=callbacks,
         overwrite=overwrite,
         attack_limit=_ATTACKED_EXAMPLES,
+        tune=tune,
     )

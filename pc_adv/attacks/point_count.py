@@ -23,7 +23,7 @@ def _as_shown(victim: Victim, clouds: np.ndarray) -> np.ndarray:
     """Clouds of one size without their absent points. For a fixed count the others repeat, as `predict` has them."""
     present = clouds[_is_present(clouds)].reshape(len(clouds), -1, clouds.shape[-1])
     fixed = victim.input_shape and victim.input_shape[0]
-    return present[:, np.arange(fixed) % present.shape[1]] if fixed else present
+    return np.asarray(present[:, np.arange(fixed) % present.shape[1]] if fixed else present)
 
 
 @dataclass(frozen=True)

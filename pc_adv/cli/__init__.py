@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pc_adv.cli import evaluate, export, predict, train
+from pc_adv.cli import evaluate, export, predict, profile, train
 from pc_adv.core.commands import display, options, runner
 
 app = runner.make_app("Attack, harden and serve classifiers of 3D point clouds.")
@@ -12,6 +12,7 @@ app.command("audit")(evaluate.audit)
 app.command("merge")(evaluate.merge)
 app.command("predict")(predict.predict)
 app.command("export")(export.export)
+app.command("profile")(profile.profile)
 
 
 @app.command()

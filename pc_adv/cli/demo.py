@@ -51,7 +51,7 @@ def run_demo(
             True,
         )
 
-    threat = threat_for_testing(recipe)
+    threat = threat_for_testing(recipe, training.shape)
     victims, results = {}, {}
     for title, (settings, folder, replaces) in jobs.items():
         tell(f"{title}:")

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -23,7 +24,13 @@ def train(
     pooling_options: Annotated[
         str | None, typer.Option(metavar="JSON", help="""The pooling's arguments, such as '{"widths": [128, 16]}'.""")
     ] = None,
-    recipe: Annotated[str, typer.Option(help="fast, paper, plain, or a run's settings.json to repeat it.")] = "fast",
+    start: options.Start = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            help="fast (the default), paper, plain, tune (with --from), or a run's settings.json to repeat it."
+        ),
+    ] = None,
     epochs: options.Epochs = None,
     points: Annotated[
         int | None, typer.Option(min=2, help="Points a cloud. By default 1024; all, for a lone file.")
@@ -46,6 +53,10 @@ def train(
     variant: Variant = None,
     out: options.RunFolder = None,
     overwrite: options.Overwrite = False,
+    imports: options.Imports = None,
+    outputs: options.Outputs = None,
+    bounds: options.Bounds = None,
+    classes: options.Classes = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a classifier, adversarially by default, and attack it on the test set.
@@ -53,11 +64,19 @@ def train(
     If it is stopped, the same command resumes it from its last epoch.
     """
     given_options = _parse_options(pooling_options)
+    described = {"import": imports or None, "outputs": outputs, "bounds": bounds, "classes": classes}
+    options.check_start(
+        start, {"backbone": backbone, "pooling": pooling, "pooling_options": pooling_options}, described
+    )
+    if start and data is None:
+        raise InputError("--from needs --data to train on.")
+    recipe = recipe or ("tune" if start else "fast")
     runner.start_backend()
     import pc_adv._api as api
     from pc_adv.cli import demo
     from pc_adv.core import backend
-    from pc_adv.core.training.settings import read_settings
+    from pc_adv.core.training.settings import read_settings, require_start
+    from pc_adv.fitting import cloud_shape
     from pc_adv.training.architecture import build_classifier, choose_architecture
     from pc_adv.training.recipes import RECIPES
 
@@ -73,22 +92,31 @@ def train(
         raise InputError(f"Repeating {recipe} needs its --data too. A run stores its data's name and hash, not a path.")
     defaults = demo.RECIPE_CHANGES if is_demo else {}
     resolved = api.get_recipe(recipe, **defaults | changes)
-    architecture = choose_architecture(demo.ARCHITECTURE if is_demo else stored.get("model", {}), backbone, pooling)
-    architecture["pooling_options"] |= given_options
-    build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.
-
+    require_start(stored, start, recipe)
     usual_points = demo.POINTS if is_demo else stored["data"]["shape"][0] if "data" in stored else None
+    if start:
+        with devices:
+            model = options.open_victim(start, imports, outputs, classes, bounds)
+        fixed_points, columns = cloud_shape(model)
+        usual_points = fixed_points or usual_points or (None if Path(str(data)).is_file() else model.points)
+    else:
+        architecture = choose_architecture(demo.ARCHITECTURE if is_demo else stored.get("model", {}), backbone, pooling)
+        architecture["pooling_options"] |= given_options
+        build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.
+        columns = 3
+
     splits = api.load_splits(data or "shapes", points=points or usual_points, up=up and up.lower(), variant=variant)
-    training, test = (examples.cropped(slice(None), slice(3)) for examples in splits)
+    training, test = (examples.cropped(slice(None), slice(columns)) for examples in splits)
     if points and training.shape[0] < points:
         raise InputError(f"--points is {points}, but {data} has only {training.shape[0]} a cloud. Lower it.")
 
     if is_demo:
         demo.run_demo(architecture, training, test.sample(limit, resolved.seed), resolved, out, overwrite, as_json)
         return
-    with devices:
-        model = build_classifier(architecture, training.classes, training.shape[0], resolved.seed)
-    run = api.train(model, training, test, resolved, out=out, limit=limit, overwrite=overwrite)
+    if not start:
+        with devices:
+            model = api.Victim(build_classifier(architecture, training.classes, training.shape[0], resolved.seed))
+    run = api.train(model, training, test, resolved, out=out, limit=limit, overwrite=overwrite, tune=bool(start))
     if as_json:
         display.print_json({**run.result.summary(), "run": str(run.folder)})
     else:

@@ -113,9 +113,7 @@ class Examples:
         """The same examples with labels that count as a model's `class_names` do, if both sides have names."""
         if not class_names or not self.class_names or tuple(class_names) == self.class_names:
             return self
-        known = {_spelling(name): label for label, name in enumerate(class_names)}
-        exact = {name: label for label, name in enumerate(class_names)}
-        mapping = np.array([exact.get(name, known.get(_spelling(name), -1)) for name in self.class_names])
+        mapping = class_positions(self.class_names, class_names)
         unknown = [self.class_names[label] for label in np.unique(self.labels) if mapping[label] < 0]
         if unknown:
             raise InputError(
@@ -154,6 +152,13 @@ class Examples:
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
+
+
+def class_positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
+    """Each name's position `among` others, or -1."""
+    known = {_spelling(name): label for label, name in enumerate(among)}
+    exact = {name: label for label, name in enumerate(among)}
+    return np.array([exact.get(name, known.get(_spelling(name), -1)) for name in names])
 
 
 def _spelling(name: str) -> str:

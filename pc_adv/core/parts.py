@@ -178,7 +178,8 @@ def gather_shards(folders: Sequence[Path]) -> Parts:
             raise InputError(f"{folder} holds no shards. Name the --out of commands that ran with --shard.")
         found |= shards
     first = min(found)
-    plan, count, paths = _read_plan(first), found[first].count, {}
+    plan, count = _read_plan(first), found[first].count
+    paths: dict[int, Path] = {}
     total = math.ceil(plan["settings"]["data"]["examples"] / plan["batch_size"])
     for path, shard in found.items():
         difference = "their number" if shard.count != count else _difference(plan, _read_plan(path))

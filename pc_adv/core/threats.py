@@ -67,7 +67,7 @@ class NormBall(Threat):
 
     def shrunk(self, change: np.ndarray) -> np.ndarray:
         """One example's change to its free channels, brought into the ball."""
-        return np.array(self._shrink(change[None].astype(np.float32)))[0]
+        return np.array(self._shrink(change[None].astype(np.float32))).reshape(change.shape)
 
     @abstractmethod
     def even_share(self, size: int) -> float:

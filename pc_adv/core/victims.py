@@ -113,6 +113,10 @@ class Victim:
         """A twin whose scores are taken to be of this kind."""
         return self._twin(outputs=outputs)
 
+    def named(self, class_names: Sequence[str] | None) -> "Victim":
+        """A twin whose classes have these names."""
+        return self._twin(class_names=tuple(class_names) if class_names else None)
+
     def within(self, bounds: tuple[float, float]) -> "Victim":
         """This victim if it has bounds, or else a twin that has these."""
         return self if self.bounds else self._twin(bounds=bounds)
@@ -161,7 +165,8 @@ class Victim:
     def predictions(self, inputs: np.ndarray) -> np.ndarray:
         """The model's labels for a batch. A random model's are a vote."""
         draws = [self.scores(inputs) for _ in range(VOTES if self.is_random else 1)]
-        return np.asarray(sum(np.eye(scores.shape[1])[scores.argmax(axis=1)] for scores in draws)).argmax(axis=1)
+        votes = sum(np.eye(scores.shape[1])[scores.argmax(axis=1)] for scores in draws)
+        return np.asarray(np.argmax(votes, axis=1))
 
     def detect_randomness(self, inputs: np.ndarray) -> float:
         """How far two passes over a batch differ, as a share of the logits' spread. Sets `is_random`."""

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from pc_adv.core.errors import InputError, require_count, require_number
+from pc_adv.core.threats import NormBall
 from pc_adv.core.training.recipe import Recipe
 from pc_adv.core.training.settings import resolve_recipe
 from pc_adv.data import augmentation
+from pc_adv.fitting import coordinate_ball
 
 PAPER_EPSILON = 0.05
 
@@ -39,6 +41,9 @@ class CloudRecipe(Recipe):
         require_count("coarse_points", self.coarse_points)
         require_number("coarse_share", self.coarse_share, below=1)
 
+    def threat(self, shape: tuple[int, ...] = ()) -> NormBall:
+        return coordinate_ball(self.norm, self.epsilon, shape[-1] if shape else 3)
+
     def epoch_shape(self, epoch: int, shape: tuple[int, ...]) -> tuple[int, ...]:
         is_coarse = epoch < self.epochs_in(self.coarse_share)
         return (min(shape[0], self.coarse_points), *shape[1:]) if is_coarse else shape
@@ -47,9 +52,9 @@ class CloudRecipe(Recipe):
         points = self.epoch_shape(epoch, inputs.shape[1:])[0]
         if points < inputs.shape[1]:
             inputs = augmentation.random_subset(inputs, points, random)
-        if self.rotate:
-            inputs = augmentation.rotate_about_y(inputs, random)
-        return augmentation.jitter(inputs, self.jitter, random) if self.jitter else inputs
+        moved = augmentation.rotate_about_y(inputs[..., :3], random) if self.rotate else inputs[..., :3]
+        moved = augmentation.jitter(moved, self.jitter, random) if self.jitter else moved
+        return np.concatenate([moved, inputs[..., 3:]], axis=-1)
 
 
 # Section 4.1 and appendix B.1, on PointNet's schedule. Unlike the paper it holds out validation data, for the log only.
@@ -89,11 +94,13 @@ _FAST = replace(
     coarse_share=0.85,
 )
 _PLAIN = replace(_FAST, name="plain", epsilon=0.0, jitter=0.01)
-RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN)}
+# On all points from the start, since someone else's model may depend on their number.
+_TUNE = replace(_FAST, name="tune", epochs=5, learning_rate=1e-3, clean_share=0.0, coarse_share=0.0)
+RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _TUNE)}
 
 
 def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
-    """A named recipe ("fast", "paper" or "plain") or the one that a run stored, with some settings changed.
+    """A named recipe ("fast", "paper", "plain" or "tune") or the one that a run stored, with some settings changed.
 
     Changing `steps` alone rescales a fixed `step_size`, so that the attack still travels as far.
 

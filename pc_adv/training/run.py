@@ -8,19 +8,20 @@ import keras
 from pc_adv.backbones.classifier import PointCloudClassifier
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
-from pc_adv.core.threats import LinfBall, NormBall
+from pc_adv.core.threats import NormBall
 from pc_adv.core.training.run import Run, run_training
-from pc_adv.core.victims import Victim
+from pc_adv.core.victims import Victim, as_victim
+from pc_adv.fitting import coordinate_ball
 from pc_adv.training.recipes import PAPER_EPSILON, CloudRecipe, get_recipe
 
 
-def threat_for_testing(recipe: CloudRecipe) -> NormBall:
+def threat_for_testing(recipe: CloudRecipe, shape: tuple[int, ...]) -> NormBall:
     """The threat that a run was trained for, or the paper's if it was trained for none."""
-    return recipe.threat() if recipe.epsilon else LinfBall(PAPER_EPSILON)
+    return recipe.threat(shape) if recipe.epsilon else coordinate_ball("inf", PAPER_EPSILON, shape[-1])
 
 
 def train(
-    model: keras.Model,
+    model: keras.Model | Victim,
     training: Examples,
     test: Examples,
     recipe: CloudRecipe | str = "fast",
@@ -30,11 +31,13 @@ def train(
     limit: int | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     overwrite: bool = False,
+    tune: bool = False,
 ) -> Run:
     """Train `model` in place, store it, and attack the stored weights with PGD-200. A killed run resumes.
 
     Args:
-        model: Any Keras model from `[batch, points, 3]` to logits.
+        model: Any Keras model from `[batch, points, 3]` to logits. A `Victim` of it may declare other outputs.
+            Further columns, such as normals, are passed on unchanged.
         training: Validation is held out from these.
         test: Used once, after the epoch has been chosen.
         out: The run's folder. By default a new one under `runs`.
@@ -42,11 +45,15 @@ def train(
         limit: Test on a seeded sample of this size.
         callbacks: Passed to `fit`. They see `val_accuracy` and `val_robust_accuracy`.
         overwrite: Replace the run that is in `out`.
+        tune: `model` is already trained. If the data has other classes, a copy with a new head is trained instead.
     """
     recipe = get_recipe(recipe) if isinstance(recipe, str) else recipe
-    if len(training.shape) != 2 or training.shape[1] != 3:
+    if len(training.shape) != 2 or training.shape[1] < 3:
         raise InputError(f"Training takes clouds of shape [points, 3], not {list(training.shape)}.")
-    victim = Victim(model)
+    if recipe.rotate and training.shape[1] > 3:
+        raise InputError("It is unknown how the columns after the third would turn with a cloud. Use --no-rotate.")
+    victim = as_victim(model)
+    model = victim.model
     fixed_points = victim.input_shape and victim.input_shape[0]
     if fixed_points and recipe.epoch_shape(0, training.shape)[0] < fixed_points:
         raise InputError(
@@ -63,10 +70,11 @@ def train(
         test,
         recipe,
         architecture=architecture,
-        test_threat=threat or threat_for_testing(recipe),
+        test_threat=threat or threat_for_testing(recipe, training.shape),
         out=None if out is None else Path(out),
         default_name=f"{name}-{recipe.name}",
         limit=limit,
         callbacks=callbacks,
         overwrite=overwrite,
+        tune=tune,
     )

@@ -83,7 +83,10 @@ def test_train_repeat_evaluate_export_predict(command, arrays, chair, tmp_path):
     printed = command("evaluate", "run", "--data", arrays, "--points", 32, "--attack", "none", "--json")
     assert "robust_accuracy" not in json.loads(printed.out)
     assert "trained on 64 of these 80" in printed.err
-    assert json.loads(command("export", "run", "--out", "base", "--json").out) == {"path": "base/1", "version": 1}
+    assert (
+        json.loads(command("export", "run", "--out", "base", "--json").out).items()
+        >= {"path": "base/1", "version": 1}.items()
+    )
     direct, served = (json.loads(command("predict", model, chair, "--json").out) for model in ("run", "base"))
     assert served["predictions"][0] == pytest.approx(direct["predictions"][0], abs=1e-5)
 
@@ -159,7 +162,22 @@ def test_one_bad_file_does_not_lose_the_others(command, trained_run, chair, tmp_
         ("predict RUN chair.xyz --classes none.txt", "Cannot read none.txt"),
         ("predict image.keras chair.xyz", "not clouds"),
         ("evaluate RUN --data nowhere", "nowhere does not exist"),
-        ("evaluate RUN --data shapes --attack magic", "--attack must be one of pgd, none"),
+        ("evaluate RUN --data shapes --attack magic", "--attack must be one of pgd, fgsm"),
+        ("evaluate RUN --data shapes --attack nes --steps 3", "--steps is not a setting of --attack nes"),
+        ("evaluate RUN --data shapes --count 3", "--count is for --attack drop"),
+        ("evaluate RUN --data shapes --attack drop --count 64", "leaves none"),
+        ("evaluate RUN --data shapes --shard 1/2", "--shard needs --out"),
+        ("evaluate RUN --data shapes --shard 3/2 --out out", "--shard must be I/N"),
+        ("evaluate RUN --data shapes --shard 1/2 --limit 8 --out out", "2 shards but only 1 batches"),
+        ("audit RUN --data shapes --min-robust 40", "a fraction from 0 to 1"),
+        ("audit RUN --data shapes --epsilon 0", "epsilon must be a finite number above 0"),
+        ("audit RUN --data shapes --shard 1/2 --out out --min-robust 0.1", "Give it to merge"),
+        ("merge .", "holds no shards"),
+        ("profile numpy:sum", "not a function or a server"),
+        ("train --from RUN", "--from needs --data"),
+        ("train --from RUN --data shapes --pooling max", "--pooling shapes a new model"),
+        ("train --data shapes --outputs probabilities", "--outputs describes the model of --from"),
+        ("train --from numpy:sum --data shapes", "Only a Keras model can be trained"),
         ("evaluate RUN --data shapes --epsilon inf", "epsilon must be a finite number"),
         ("evaluate RUN --data shapes --limit 1 --out chair.xyz/out", "cannot use chair.xyz"),
         ("export RUN --out chair.xyz", "cannot use chair.xyz"),

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -36,7 +37,7 @@ class Cascade:
     """
 
     threat: NormBall
-    stages: list[Attack]
+    stages: Sequence[Attack]
     scout: Attack
     vast_radius: float
     other_threats: OtherThreats

@@ -126,7 +126,7 @@ def randomised(seen: Evidence) -> Finding | None:
         "randomised",
         "The model is random. The audit averaged any gradients and took votes, but more draws may find more.",
         f"Two passes over the same inputs differ by up to {seen.inspection.randomness:.2%} of the logits' spread.",
-        "If that is unintended, switch dropout off. If not, run evaluate with more --draws, and audit it without noise.",
+        "Switch dropout off if it is on by mistake. Else try evaluate with more --draws, and audit it without noise.",
     )
 
 

@@ -70,9 +70,8 @@ class Audit:
         stored = read_json(Path(folder) / AUDIT_FILE)
         try:
             tables = {field.name: stored[field.name] for field in fields(cls) if field.name != "result"}
-            return cls(
-                result=Result.load(folder), **tables | {"warnings": [Finding(**row) for row in stored["warnings"]]}
-            )
+            tables["warnings"] = [Finding(**row) for row in stored["warnings"]]
+            return cls(result=Result.load(folder), **tables)
         except (KeyError, TypeError) as error:
             raise InputError(f"{Path(folder) / AUDIT_FILE} is not a whole audit: {error}.") from error
 

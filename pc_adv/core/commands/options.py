@@ -95,6 +95,12 @@ TrainingStepSize = Annotated[float | None, typer.Option(help="Their length, as a
 TrainingBatchSize = Annotated[int | None, typer.Option(min=2, help="Examples a step." + FROM_RECIPE)]
 LearningRate = Annotated[float | None, typer.Option(help="Its highest value." + FROM_RECIPE)]
 TrainingPrecision = Annotated[str | None, typer.Option(help="The attack's: float32 or bfloat16." + FROM_RECIPE)]
+Start = Annotated[
+    str | None,
+    typer.Option(
+        "--from", metavar="MODEL", help="Fine-tune this Keras model, with a new head if the data has other classes."
+    ),
+]
 TrainingSeed = Annotated[int | None, typer.Option(min=0, help="Seed for every random draw." + FROM_RECIPE)]
 RunFolder = Annotated[
     Path | None, typer.Option("--out", metavar="RUN", help="The run's folder. By default a new one under runs.")
@@ -104,6 +110,13 @@ RunFolder = Annotated[
 def given(**flags: Any) -> dict[str, Any]:
     """The flags that the user set."""
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def check_start(start: str | None, for_new_model: dict[str, Any], for_start: dict[str, Any]) -> None:
+    """Refuse flags that shape a new model beside `--from`, and flags that describe its model without it."""
+    if stray := next(iter(given(**for_new_model if start else for_start)), None):
+        reason = "shapes a new model, and --from has its own" if start else "describes the model of --from"
+        raise InputError(f"--{stray.replace('_', '-')} {reason}. Leave it out.")
 
 
 def open_victim(

@@ -139,7 +139,7 @@ class Endpoint(ServedModel):
             # The server leaves out the name of a lone output.
             scores = np.array(answer[self.output_name] if isinstance(answer, dict) else answer, np.float32)
         except (KeyError, TypeError, ValueError):
-            scores = np.empty(())
+            scores = np.empty(0, np.float32)
         if scores.ndim != 2 or len(scores) != len(sent):
             raise ServerError(f"{self.address} does not answer with one row of {self.output_name} for each example.")
         return scores[: len(inputs)]

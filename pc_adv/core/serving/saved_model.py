@@ -29,6 +29,7 @@ class SavedModel(ServedModel):
         super().__init__(str(folder), _tensors(inputs), _tensors(outputs), output, description)
         self._dtype = inputs[self.input_name].dtype
         self.weights = getattr(loaded, "weights", serve.variables)
+        self.trainable_weights = [weight for weight in self.weights if weight.trainable]
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if self.fixed_batch is None:

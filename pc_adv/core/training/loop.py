@@ -50,7 +50,7 @@ def fit(
             # Near-equal batches use every example and leave none too small for batch normalisation.
             shuffled = np.array_split(random.permutation(len(training)), steps_per_epoch)
             for step, positions in enumerate(shuffled, epoch * steps_per_epoch):
-                inputs = recipe.augment(training.inputs(positions), epoch, step, random)
+                inputs = recipe.augment_within(victim.bounds, training.inputs(positions), epoch, step, random)
                 seeds = random.integers(2**31, size=(len(positions), 2), dtype=np.int32)
                 yield inputs, training.labels[positions].astype(np.int32), seeds
 
@@ -104,7 +104,7 @@ class _Epochs(keras.callbacks.Callback):
         examples = self.validation.cropped(*map(slice, trainer.stage.shape))
         if trainer.recipe.epsilon == 0:
             return {"val_accuracy": evaluate(trainer.victim, examples).clean_accuracy}
-        result = evaluate(trainer.victim, examples, _VALIDATION_ATTACK, trainer.recipe.threat())
+        result = evaluate(trainer.victim, examples, _VALIDATION_ATTACK, trainer.recipe.threat(examples.shape))
         return {"val_accuracy": result.clean_accuracy, "val_robust_accuracy": result.summary()["robust_accuracy"]}
 
     def _keeps(self, epoch: int) -> bool:

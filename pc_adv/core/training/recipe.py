@@ -73,7 +73,8 @@ class Recipe:
         self.threat()
         self.attack()
 
-    def threat(self) -> NormBall:
+    def threat(self, shape: tuple[int, ...] = ()) -> NormBall:
+        """The training attack's ball, for examples of this shape."""
         return norm_ball(self.norm, self.epsilon)
 
     def attack(self) -> PGD:
@@ -98,6 +99,11 @@ class Recipe:
     def augment(self, inputs: np.ndarray, epoch: int, step: int, random: np.random.Generator) -> np.ndarray:
         """A training batch in the epoch's shape, for this step of the whole run. The attack comes after this."""
         return inputs
+
+    def augment_within(self, bounds: tuple[float, float] | None, inputs: np.ndarray, *when: Any) -> np.ndarray:
+        """`augment` for a model with these input bounds."""
+        augmented = self.augment(inputs, *when)
+        return augmented if bounds is None else augmented.clip(*bounds)
 
     def optimizer(self, steps_per_epoch: int) -> keras.optimizers.Optimizer:
         """Adam with PointNet's epsilon, on this recipe's schedule."""

@@ -19,6 +19,7 @@ from pc_adv.core.keras_files import save_compact
 from pc_adv.core.results import Result
 from pc_adv.core.terminal import tell
 from pc_adv.core.threats import NormBall
+from pc_adv.core.training.heads import with_head_for
 from pc_adv.core.training.loop import fit
 from pc_adv.core.training.recipe import Recipe
 from pc_adv.core.training.workers import open_run
@@ -56,11 +57,19 @@ def run_training(
     callbacks: Sequence[keras.callbacks.Callback],
     overwrite: bool,
     attack_limit: int | None = None,
+    tune: bool = False,
 ) -> Run:
     """Train the victim's Keras model in place; it ends with exactly the weights that are stored and measured.
 
-    Clean accuracy is measured on `limit` test examples, and PGD-200 on `attack_limit` of those.
+    Clean accuracy is measured on `limit` test examples, and PGD-200 on `attack_limit` of those. With `tune` the
+    model is a trained one: the run records its hash and, if the data has other classes, trains a copy with a new head.
     """
+    if not isinstance(victim.model, keras.Model):
+        raise InputError("Only a Keras model can be trained. Give its .keras file or its run folder.")
+    if tune:
+        architecture = architecture | {"from": victim.sha256}
+        with backend.Replicas(victim.model).scope():
+            victim = with_head_for(victim, training, recipe.seed)
     model: keras.Model = victim.model
     training, test = training.relabelled(victim.class_names), test.relabelled(victim.class_names)
     test = test.sample(limit, recipe.seed)
@@ -89,7 +98,12 @@ def run_training(
         clean = result if len(attacked) == len(test) else evaluate(victim, test)
         card = {
             "domain": recipe.domain,
-            "model": {**architecture, "parameters": trainable_parameters(model), "sha256": victim.sha256},
+            "model": {
+                **architecture,
+                **_interface(victim),
+                "parameters": trainable_parameters(model),
+                "sha256": victim.sha256,
+            },
             "clean_accuracy": clean.clean_accuracy,
             "clean_examples": len(test),
             "pgd_accuracy": summary["robust_accuracy"],
@@ -112,6 +126,19 @@ def run_training(
 def trainable_parameters(model: keras.Model) -> int:
     """The count that the paper's Table 5 gives."""
     return sum(math.prod(weight.shape) for weight in model.trainable_weights)
+
+
+def _interface(victim: Victim) -> dict[str, Any]:
+    """What was declared of the model that its file does not say. `load_victim` reads it back from the card."""
+    declared, own = (
+        {
+            "outputs": one.outputs,
+            "bounds": one.bounds and list(one.bounds),
+            "class_names": one.class_names and list(one.class_names),
+        }
+        for one in (victim, Victim(victim.model))
+    )
+    return {name: value for name, value in declared.items() if value != own[name]}
 
 
 def _check_fit(victim: Victim, training: Examples, test: Examples) -> None:

@@ -27,6 +27,12 @@ def read_settings(source: str | Path, names: Collection[str]) -> dict[str, Any]:
     return settings
 
 
+def require_start(settings: dict[str, Any], start: str | None, source: str) -> None:
+    """A run that fine-tuned a model is not repeated by training a new one."""
+    if "from" in settings.get("model", {}) and not start:
+        raise InputError(f"{source} fine-tuned a model, of which it stores only the hash. Name that model with --from.")
+
+
 def resolve_recipe(source: str | Path, named: Mapping[str, AnyRecipe], changes: dict[str, Any]) -> AnyRecipe:
     """That recipe with `changes`. New `steps` alone rescale a fixed `step_size`, so that the attack goes as far."""
     settings = read_settings(source, named)

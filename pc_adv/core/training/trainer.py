@@ -81,7 +81,7 @@ class AdversarialTrainer(backend.StepTrainer):
         inputs, labels, seeds = data
         inputs, seeds = backend.with_shape(inputs, (None, *self.stage.shape)), backend.with_shape(seeds, (None, 2))
         if self.stage.attacked:
-            attack, threat = self.recipe.attack(), self.recipe.threat()
+            attack, threat = self.recipe.attack(), self.recipe.threat(self.stage.shape)
             inputs = ops.stop_gradient(attack.last_iterate(self.victim, threat, inputs, labels, seeds))
         momentum = self.recipe.norm_momentum(self.optimizer.iterations)
         return ((inputs, labels), labels), self._with_momentum(momentum)

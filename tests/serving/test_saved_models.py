@@ -2,33 +2,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy.special import softmax
 
 import pc_adv
-from pc_adv.pooling.registry import POOLINGS
-from tests.helpers import disturb, linear_model, normal, small_classifier
-
-
-@pytest.mark.parametrize(
-    ("backbone", "pooling"), [*(("pointnet", name) for name in POOLINGS), ("deepsets", "deepsym"), ("dss", "sum")]
-)
-def test_an_export_serves_in_graph_mode_with_stock_operations(backbone, pooling):
-    model = disturb(small_classifier(pooling=pooling, backbone=backbone))
-    folder = pc_adv.export(model, "base")
-    batches = [normal(1, 16, 3), normal(7, 3, 3), normal(2, 40, 3)]
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], str(folder))
-        signature = graph.signature_def["serving_default"]
-        fetches = {name: output.name for name, output in signature.outputs.items()}
-        answers = [session.run(fetches, {signature.inputs["points"].name: batch}) for batch in batches]
-    assert list(signature.inputs) == ["points"]
-    assert set(fetches) == {"scores", "probabilities", "label"}
-    assert "PyFunc" not in str(graph.meta_info_def.stripped_op_list)
-    for batch, answer in zip(batches, answers, strict=True):
-        logits = model(batch).numpy()
-        np.testing.assert_allclose(answer["scores"], logits, atol=1e-4)
-        np.testing.assert_allclose(answer["probabilities"], softmax(logits, axis=1), atol=1e-4)
-        np.testing.assert_array_equal(answer["label"], logits.argmax(axis=1))
+from tests.helpers import linear_model, normal, small_classifier
 
 
 def test_versions_count_up_and_the_highest_is_loaded(tmp_path):

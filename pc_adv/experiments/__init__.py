@@ -1,0 +1,1 @@
+"""One module for each of the DeepSym paper's tables and figures."""

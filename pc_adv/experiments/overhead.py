@@ -1,0 +1,65 @@
+"""Table 5: what each pooling adds to PointNet's inference time, parameters and memory."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from pc_adv.backbones.classifier import PointCloudClassifier
+from pc_adv.core.errors import InputError
+from pc_adv.core.profiling import profile
+from pc_adv.core.training.run import trainable_parameters
+from pc_adv.core.victims import Victim
+from pc_adv.data.datasets import PAPER_POINTS
+from pc_adv.fitting import cloud_shape, synthetic_clouds
+from pc_adv.pooling.registry import describe_pooling
+
+_MODELNET40_CLASSES = 40
+# Milliseconds an object, trainable parameters, and GPU memory in MB at batch 8, on an RTX 2080.
+PAPER = {
+    "max": (2.21, 815_336, 989),
+    "median": (2.44, 815_336, 989),
+    "sum": (2.23, 815_336, 989),
+    "att": (2.71, 1_340_649, 1980),
+    "att-gate": (3.07, 1_865_962, 2013),
+    "pma": (2.10, 652_136, 981),
+    "fspool": (2.89, 1_863_912, 1005),
+    "softpool": (2.85, 355_328, 725),
+    "deepsym": (3.10, 1_411_563, 2013),
+}
+
+
+def table_rows(batch_size: int, points: int | None, steps: int, out: Path) -> Iterator[dict[str, Any]]:
+    """A row for each pooling, with the paper's figures under "paper". The weights are untrained."""
+    for pooling, published in PAPER.items():
+        keras.utils.set_random_seed(0)
+        model = PointCloudClassifier(_MODELNET40_CLASSES, pooling=pooling, points=points or PAPER_POINTS)
+        paper = dict(zip(("inference_ms", "parameters", "memory_mb"), published, strict=True))
+        yield model_row(Victim(model), batch_size, points, steps, out / pooling) | {"paper": paper}
+
+
+def model_row(victim: Victim, batch_size: int, points: int | None, steps: int, out: Path) -> dict[str, Any]:
+    """One model's figures. Its time is for one cloud of the batch, as the paper's is."""
+    model: Any = victim.model
+    if not hasattr(model, "weights"):
+        raise InputError("The profiler sees only into a Keras model or a SavedModel, not a function or a server.")
+    whole_batch, clouds = as_served(victim, batch_size, points)
+    measured = profile(whole_batch, clouds, steps, out)
+    return {
+        "pooling": describe_pooling(model.pooling)[0] if isinstance(model, PointCloudClassifier) else None,
+        "parameters": trainable_parameters(model),
+        **asdict(measured),
+        "inference_ms": measured.inference_ms / batch_size,
+        "batch_ms": measured.inference_ms,
+        "points": clouds.shape[1],
+    }
+
+
+def as_served(victim: Victim, batch_size: int, points: int | None) -> tuple[Victim, np.ndarray]:
+    """The plain forward pass on the whole batch, which is what an export runs, and a batch for it."""
+    count = points or cloud_shape(victim)[0] or victim.points or PAPER_POINTS
+    plain = Victim(victim.model, outputs=victim.outputs, bounds=victim.bounds, fast=False)
+    return plain, synthetic_clouds(victim, batch_size, count)
