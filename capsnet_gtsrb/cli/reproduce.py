@@ -22,10 +22,13 @@ _ROWS = {
 
 
 def reproduce(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="capsattack.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="capsattack, or black-box to compare it with Square and SimBA.")
+    ],
     data: Annotated[str, typer.Option(help=DATA_HELP)] = "gtsrb",
     budget: Annotated[
-        str, typer.Option(help="smoke (2 images, 1 iteration), cpu (86 images), or paper (86, going on to D_MAX).")
+        str,
+        typer.Option(help="smoke (2 images, 1 iteration), cpu (86 images; 20 for black-box), or paper (86, longer)."),
     ] = "cpu",
     limit: Annotated[int | None, typer.Option(min=1, help="Images to attack. By default the budget's.")] = None,
     target: Annotated[str, typer.Option(help="second or fifth most probable class.")] = "second",
@@ -33,7 +36,7 @@ def reproduce(
     window: Window = None,
     seed: options.Seed = 0,
     models: Models = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/capsattack-BUDGET.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/NAME-BUDGET.")] = None,
     overwrite: options.Overwrite = False,
     imports: options.Imports = None,
     outputs: options.Outputs = None,
@@ -45,20 +48,28 @@ def reproduce(
 
     If it is stopped, the same command resumes it.
     """
-    budget, target = budget.lower(), target.lower()
-    require_choice("NAME", name.lower(), ("capsattack",))
+    name, budget, target = name.lower(), budget.lower(), target.lower()
+    require_choice("NAME", name, ("capsattack", "black-box"))
     require_choice("--target", target, ("second", "fifth"))
     runner.start_backend()
+    from capsnet_gtsrb.experiments import black_box
     from capsnet_gtsrb.experiments import capsattack as study
     from capsnet_gtsrb.experiments.samples import load_for_each
     from capsnet_gtsrb.figures.studies import draw_attack_study
 
     require_choice("--budget", budget, study.BUDGETS)
     usual_limit, attack = study.BUDGETS[budget]
+    if name == "black-box":
+        usual_limit, iterations = black_box.BUDGETS[budget]
+        attack = replace(attack, until_d_max=False, max_iterations=iterations)
     attack = replace(attack, per_channel=per_channel, window=window)
-    count, out = limit or usual_limit, out or Path("runs", f"capsattack-{budget}")
+    count, out = limit or usual_limit, out or Path("runs", f"{name}-{budget}")
     victims = open_victims(models or PAPER_MODELS, imports, outputs, classes, bounds)
     samples = study.right_for_all(victims, load_for_each(victims, data, _OVERSAMPLING * count, seed), count, seed)
+    if name == "black-box":
+        compared = black_box.compare_attacks(victims, samples, attack, target, seed, out, overwrite)
+        _report_comparison({"models": compared, "queries": black_box.query_budget(attack)}, out, as_json)
+        return
     attacks = study.attack_all(victims, samples, attack, target, out, overwrite)
 
     summaries = {model: study.summarise(own, attack.d_max) for model, own in attacks.items()}
@@ -79,6 +90,22 @@ def reproduce(
     display.print_line(
         f"Images: {examples}. Iteration limit: {attack.max_iterations}. Intervals: 95%. Saved {picture}."
     )
+
+
+def _report_comparison(summary: dict[str, Any], out: Path, as_json: bool) -> None:
+    write_json(out / "summary.json", summary)
+    if as_json:
+        display.print_json(summary)
+        return
+    styles = {"median_queries": ",.0f", "median_distance": ".0f", "median_l2": ".2f", "median_linf": ".3f"}
+    rows = [
+        [model, title, _cell({"value": own["success"], "interval": own["success_interval"]}, ".0%")]
+        + ["" if own[key] is None else format(own[key], style) for key, style in styles.items()]
+        for model, attacks in summary["models"].items()
+        for title, own in attacks.items()
+    ]
+    display.print_table(["Model", "Attack", "Success", "Queries", "D", "L2", "L-infinity"], rows)
+    display.print_line(f"Medians over the successes, with at most {summary['queries']:,} queries an image.")
 
 
 def _print_summaries(summaries: dict[str, dict[str, Any]]) -> None:

@@ -14,6 +14,8 @@ from pc_adv.core.errors import InputError, require_count, require_number
 from pc_adv.core.threats import LinfBall, Threat
 from pc_adv.core.victims import Victim
 
+_NUDGE = 0.01  # In epsilons.
+
 
 def _is_present(clouds: np.ndarray) -> np.ndarray:
     return np.asarray(np.isfinite(clouds).all(axis=-1))
@@ -137,6 +139,7 @@ class AddPoints(PGD):
 
     name = "add"
     steps: int = 50
+    random_start: bool = False
     step_size: float | None = 0.5
     momentum: float = 0.9
     decay: bool = True
@@ -149,9 +152,13 @@ class AddPoints(PGD):
             raise InputError(f"AddPoints needs AddedPoints as its threat, not {threat!r}.")
         if victim.input_shape and victim.input_shape[0]:
             raise InputError(f"The model takes exactly {victim.input_shape[0]} points, so none can be added.")
-        pull = np.abs(victim.gradient(inputs, labels, self.straight_through)[..., :3]).sum(axis=-1)
+        gradient = np.nan_to_num(victim.gradient(inputs, labels, self.straight_through))
+        gradient[..., 3:] = 0
+        pull = np.abs(gradient).sum(axis=-1)
         copied = np.argsort(-pull, axis=1, kind="stable")[:, np.arange(threat.count) % inputs.shape[1]]
-        grown = np.concatenate([inputs, np.take_along_axis(inputs, copied[..., None], axis=1)], axis=1)
+        # Under max pooling a copy gets no gradient until it is ahead of its original.
+        nudged = np.asarray(victim.clip(inputs + _NUDGE * threat.epsilon * np.sign(gradient)))
+        grown = np.concatenate([inputs, np.take_along_axis(nudged, copied[..., None], axis=1)], axis=1)
         found = super().search(
             victim, _LastPoints(threat.epsilon, channels=3, count=threat.count), grown, labels, seeds
         )

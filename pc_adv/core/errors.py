@@ -1,6 +1,7 @@
 """The exception that means "the input is at fault", and checks that raise it."""
 
 import math
+import re
 from collections.abc import Collection
 from numbers import Integral, Real
 
@@ -49,5 +50,7 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 def first_line(error: BaseException) -> str:
     """A library's error, shortened to fit inside one of our messages."""
-    lines = str(error).strip().splitlines()
+    # Keras puts a heading above a layer's own message, and sets that in bold.
+    text = re.sub(r"^Exception encountered when calling .*|\x1b\[\d+m", "", str(error))
+    lines = text.strip().splitlines()
     return lines[0][:200].rstrip(".") if lines else type(error).__name__

@@ -43,7 +43,7 @@ def profile(victim: Victim, batch: np.ndarray, steps: int, folder: Path) -> Prof
     """Trace the victim's forward pass into `folder`, where TensorBoard finds it. Warm-up is not traced."""
     for _ in range(_WARM_UP_STEPS):
         victim.scores(batch)
-    with tf.profiler.experimental.Profile(str(folder), tf.profiler.experimental.ProfilerOptions(python_tracer_level=0)):
+    with tf.profiler.experimental.Profile(str(folder)):
         for step in range(steps):
             with tf.profiler.experimental.Trace(_STEP, step_num=step, _r=1):
                 victim.scores(batch)

@@ -4,7 +4,7 @@ from keras import ops
 
 from pc_adv.core.backends.static_shapes import Tensor
 
-HOTTEST, COLDEST = 0.3, 0.01
+HOTTEST, COLDEST = 0.03, 0.003  # The best of five schedules on validation clouds.
 
 
 def temperature_at(progress: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import InputError, NoGradientError, UndeclaredProbabilitiesError, require_choice
+from pc_adv.core.errors import InputError, NoGradientError, UndeclaredProbabilitiesError, first_line, require_choice
 from pc_adv.core.fast_path import HasFastPath, Probes, has_fast_path, probe_path_of, surrogate_paths_of
 from pc_adv.core.functions import HostFunction, on_host_if_needed
 from pc_adv.core.losses import Loss, log_odds
@@ -300,7 +300,12 @@ class Victim:
         return self._fast_model.piece_size(shape) if self._fast_model else None
 
     def _checked_forward(self, inputs: Tensor) -> backend.Tensors:
-        scores = self._forward(inputs)
+        try:
+            scores = self._forward(inputs)
+        except ValueError as error:
+            raise InputError(
+                f"The model fails on examples of shape {inputs.shape[1:]}: {first_line(error)}."
+            ) from error
         shape: Sequence[int | None] = getattr(scores, "shape", ())
         if len(shape) != 2 or shape[1] == 1:
             raise InputError("The model must return one array, [batch, classes], with at least two classes.")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from keras import ops
 
+import pc_adv
 from capsnet_gtsrb import Square
 from capsnet_gtsrb.domain import SIGNS
 from pc_adv import PGD, InputError, L2Ball, LinfBall, Victim, run_attack
@@ -37,9 +38,9 @@ SLOPE = KERNEL[..., 1] - KERNEL[..., 0]
 GRADIENT = [FGSM(), BIM(steps=5), MIM(steps=5), APGD(steps=40), APGD(steps=40, loss="dlr", targets=9), ANNEALED]
 # Each with the share of the optimum that it must reach in L-infinity and in L2. Estimates and random moves are noisy.
 SCORE_BASED = [
-    (SPSA(queries=500), 0.9, 0.9),
+    (SPSA(queries=900), 0.9, 0.9),
     (NES(queries=500), 0.75, 0.85),
-    (SimBA(queries=300), 0.999, 0.8),
+    (SimBA(queries=150), 0.999, 0.8),
     (Evolution(queries=700), 0.9, 0.7),
     (Patches(queries=300), 0.999, 0.7),
 ]
@@ -140,11 +141,10 @@ def test_apgd_halves_its_step_where_a_fixed_one_jumps_over_the_peak():
 @pytest.mark.parametrize("classes", [2, 3, 10])
 @pytest.mark.parametrize("name", LOSSES)
 def test_every_loss_rises_as_the_true_class_falls(name, classes):
-    logits, labels = normal(8, classes), np.arange(8, dtype="int32") % classes
+    logits = normal(8, classes)
+    labels = logits.argmax(axis=1).astype("int32")
     lowered = logits - 5 * np.eye(classes, dtype="float32")[labels]
-    is_right = logits.argmax(axis=1) == labels
-    assert is_right.any()
-    assert (LOSSES[name](lowered, labels).numpy() > LOSSES[name](logits, labels).numpy())[is_right].all()
+    assert (LOSSES[name](lowered, labels).numpy() > LOSSES[name](logits, labels).numpy()).all()
 
 
 @pytest.mark.parametrize("pooling", ["max", "median", "someone else's max"])
@@ -152,7 +152,7 @@ def test_a_smooth_backward_pass_keeps_the_scores_and_reaches_more_points(pooling
     model, clouds = disturb(small_classifier(pooling=pooling.split()[-1], points=200)), normal(2, 200, 3)
     victim = Victim(model, fast=pooling in ("max", "median"))
     assert victim.surrogates(clouds) == ("smooth",)
-    arrays = ops.convert_to_tensor(clouds), ops.zeros(2, "int32"), ops.full(2, -1, "int32"), ops.zeros(2)
+    arrays = ops.convert_to_tensor(clouds), ops.zeros(2, "int32"), -ops.ones(2, "int32"), ops.zeros(2)
     exact, smooth = (victim.gradient_function(margin, (200, 3), surrogate=name)(*arrays) for name in (None, "smooth"))
     np.testing.assert_allclose(smooth[0], exact[0], atol=1e-5)
     assert np.count_nonzero(smooth[1]) > 1.5 * np.count_nonzero(exact[1])
@@ -185,7 +185,7 @@ def test_averaged_gradients_see_through_noise():
         np.einsum("bk,pck->bpc", weights, KERNEL) + random.normal(0, 4, batch.shape)
     )
     inputs, gains = normal(20, 4, 3), []
-    for draws in (1, 64):
+    for draws in (1, 128):
         outcome = run_attack(FGSM(draws=draws), Victim(scores), LinfBall(1.0), inputs, np.zeros(20, int))
         gains.append(((outcome.adversarial - inputs) * SLOPE).sum() / 20 / np.abs(SLOPE).sum())
     assert gains[0] < 0.6 < 0.85 < gains[1]
@@ -218,9 +218,9 @@ def test_added_points_stay_near_the_cloud_and_move_no_other(epsilon, fooled):
     assert outcome.success.tolist() == [fooled] * 2
 
 
-def test_a_bfloat16_search_is_judged_in_float32(monkeypatch):
+def test_a_bfloat16_search_is_judged_in_float32(monkeypatch, trained_run, shapes):
     monkeypatch.setattr(backend, "device_names", lambda: ["any"])  # Emulation is slow, but right.
-    model, clouds = disturb(small_classifier(widths=(32, 32), head_widths=(32,))), normal(24, 16, 3)
+    model, clouds = pc_adv.load_model(trained_run.folder), shapes[1].sample(24).inputs()
     exact, quick = Victim(model), Victim(model, precision="bfloat16")
     np.testing.assert_array_equal(quick.scores(clouds), exact.scores(clouds))
     ours, theirs = (

@@ -88,7 +88,7 @@ def test_gradients_that_are_not_finite():
 
 
 def test_a_model_that_ignores_its_input():
-    found = audit(lambda x: 0 * logits(x) + np.array([5, 0], "float32"), EXAMPLES.sample(6))
+    found = audit(lambda x: 0 * logits(x) + np.array([5, 0], "float32"), Examples(INPUTS[:6], np.arange(6) % 2))
     assert {"large-radius-survivors", "chance-accuracy", "zero-gradients"} <= codes(found)
 
 

@@ -186,7 +186,7 @@ def test_a_capsattack_that_loses_its_server_resumes_to_the_local_result(server, 
 
 def test_a_run_keeps_the_version_that_it_started_on(tmp_path):
     def export(bias):
-        pc_adv.export(keras.Sequential([linear_model(np.zeros((64, 3, 2)), np.array(bias))]), tmp_path / "model")
+        pc_adv.export(linear_model(np.zeros((64, 3, 2)), np.array(bias)), tmp_path / "model")
 
     export([3.0, 0.0])
     with StandIn(tmp_path) as server:

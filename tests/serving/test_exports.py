@@ -24,7 +24,8 @@ STRANGER = """
 import sys, pathlib, numpy as np, tensorflow as tf
 for folder in pathlib.Path("exports").glob("*/1"):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        signature = tf.compat.v1.saved_model.loader.load(session, ["serve"], str(folder)).signature_def["serving_default"]
+        graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], str(folder))
+        signature = graph.signature_def["serving_default"]
         (feed,), fetches = signature.inputs.values(), {name: out.name for name, out in signature.outputs.items()}
         for key, batch in np.load(folder.parent / "batches.npz").items():
             np.savez(folder.parent / key, **session.run(fetches, {feed.name: batch}))

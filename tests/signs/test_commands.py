@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from functools import partial
 
 import keras
@@ -63,6 +64,19 @@ def test_attack_compares_models(command, files):
     assert "synthetic" in printed.err
     assert Image.open("out/small/adversarial.png").size == (8, 8)
     assert is_drawn("out/comparison.png")
+
+
+def test_capsattack_square_and_simba_share_one_query_budget(command, files):
+    flags = ["reproduce", "black-box", "--data", "numbered", "--budget", "smoke", "--model", "small.keras"]
+    summary = json.loads(command(*flags, "--out", "out", "--json").out)
+    cells = json.loads(Path("out/records.json").read_text())["cells"]
+    assert list(summary["models"]["small.keras"]) == ["CapsAttack", "Square", "SimBA"]
+    assert (
+        max(row["queries"] for name in ("Square", "SimBA") for row in cells[f"small.keras/{name}"])
+        <= summary["queries"]
+    )
+    assert {round(255 * row["linf"]) for row in cells["small.keras/Square"]} == {8}
+    assert "L-infinity" in command(*flags, "--out", "out").out
 
 
 def test_the_study_resumes_and_refuses_other_settings(command, files, monkeypatch):

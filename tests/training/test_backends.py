@@ -41,7 +41,8 @@ finally:
 """
 TWO_DEVICES = """
 import sys, tensorflow as tf
-tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+(processor,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(processor, [tf.config.LogicalDeviceConfiguration()] * 2)
 from pc_adv.cli import main
 main(sys.argv[1:])
 """

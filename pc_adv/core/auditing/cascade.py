@@ -136,5 +136,5 @@ def _gradient_stages(surrogates: tuple[str, ...], quick: bool) -> list[GradientA
     other_passes = [replace(ANNEALED, steps=30 if quick else 100, surrogate=name) for name in surrogates]
     if quick:
         return [first, *other_passes, replace(ANNEALED, steps=30, loss="margin", targets=2), ANNEALED]
-    standard = [APGD(loss="scaled-cross-entropy"), APGD(loss="dlr", targets=5), PGD()]
-    return [first, *other_passes, *standard, replace(ANNEALED, steps=300)]
+    targeted = [replace(ANNEALED, steps=50, loss="margin", targets=5), APGD(loss="dlr", targets=3)]
+    return [first, *other_passes, APGD(loss="scaled-cross-entropy"), *targeted, PGD(), replace(ANNEALED, steps=300)]

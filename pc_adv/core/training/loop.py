@@ -20,6 +20,7 @@ from pc_adv.core.training.folder import RunFolder
 from pc_adv.core.training.recipe import Recipe
 from pc_adv.core.training.state import TrainingState
 from pc_adv.core.training.trainer import AdversarialTrainer
+from pc_adv.core.training.workers import share_statistics
 from pc_adv.core.victims import Victim
 
 _VALIDATION_ATTACK = PGD(steps=10, step_size=0.25)
@@ -63,7 +64,7 @@ def fit(
                 epochs=recipe.epochs,
                 initial_epoch=first_epoch,
                 steps_per_epoch=steps_per_epoch,
-                callbacks=[_Epochs(validation, state, folder.state, bar), *writers, *callbacks],
+                callbacks=[_Epochs(validation, state, folder.state, bar, replicas), *writers, *callbacks],
                 shuffle=False,
                 verbose=0,
             )
@@ -74,9 +75,12 @@ def fit(
 class _Epochs(keras.callbacks.Callback):
     """Begins each epoch's stage and ends it with validation, so that later callbacks see the `val_` metrics."""
 
-    def __init__(self, validation: Examples, state: TrainingState, state_path: Path, bar: ExitStack) -> None:
+    def __init__(
+        self, validation: Examples, state: TrainingState, state_path: Path, bar: ExitStack, replicas: backend.Replicas
+    ) -> None:
         super().__init__()
         self.validation, self.state, self.state_path, self.bar = validation, state, state_path, bar
+        self.replicas = replicas
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.model.begin_epoch(epoch)
@@ -91,6 +95,7 @@ class _Epochs(keras.callbacks.Callback):
         self.bar.close()
         if not math.isfinite(logs["loss"]):
             raise InputError(f"Training diverged in epoch {epoch + 1}. Lower --learning-rate, or rescale the data.")
+        share_statistics(self.replicas, self.model.classifier)
         logs |= self._validate()
         row = {name: float(value) for name, value in logs.items()}
         self.state.history.append({"epoch": epoch + 1, **row, "seconds": time.perf_counter() - self.started})

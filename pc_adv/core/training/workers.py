@@ -1,5 +1,6 @@
 """Several processes that train one model. Only the chief needs the run's folder, so they need share no disk."""
 
+import io
 import json
 import tempfile
 from collections.abc import Iterator
@@ -7,10 +8,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import keras
+import numpy as np
+
 from pc_adv.core import backend
 from pc_adv.core.errors import InputError
 from pc_adv.core.files import first_difference
 from pc_adv.core.training.folder import RunFolder
+
+
+def share_statistics(replicas: backend.Replicas, model: keras.Model) -> None:
+    """Give all replicas the chief's batch-norm averages, so that all validate alike and stop at the same epoch."""
+    if replicas.count > 1:
+        own = io.BytesIO()
+        np.savez(own, *(weight.numpy() for weight in model.non_trainable_weights))
+        chiefs = np.load(io.BytesIO(replicas.from_chief(own.getvalue())), allow_pickle=False)
+        for weight, values in zip(model.non_trainable_weights, chiefs.values(), strict=True):
+            weight.assign(values)
 
 
 @contextmanager

@@ -1,0 +1,110 @@
+"""How strong the audit is, and whether a disguise fools it."""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import keras
+import numpy as np
+import typer
+from keras import ops
+
+import capsnet_gtsrb
+import pc_adv
+from benchmarks import peers
+from benchmarks.measuring import each_in_a_process, peak_gigabytes, timed
+from pc_adv.core import environment
+from pc_adv.core.checkpoints import read_card
+from pc_adv.core.commands import display
+from pc_adv.core.terminal import tell
+
+Data = Annotated[str, typer.Option()]
+_DISGUISES: dict[str, Callable[[keras.Model, Any], Any]] = {
+    "none": lambda model, inputs: model(inputs),
+    "logits times 1000": lambda model, inputs: 1000 * model(inputs),
+    "softmax": lambda model, inputs: ops.softmax(model(inputs)),
+    "rounded to 0.01": lambda model, inputs: model(ops.round(100 * inputs) / 100),
+    "noise of 0.01": lambda model, inputs: model(inputs + keras.random.normal(ops.shape(inputs), stddev=0.01)),
+}
+
+
+def _problem(model: str, data: str, limit: int) -> tuple[Any, pc_adv.Victim, pc_adv.Examples, pc_adv.LinfBall]:
+    """A run's or a shipped model's package, victim, test sample and usual threat."""
+    is_sign = (read_card(model) or {}).get("domain") == "signs"
+    package: Any = capsnet_gtsrb if is_sign else pc_adv
+    victim = package.load_victim(model)
+    examples = package.load_data(data, **{} if is_sign else {"points": victim.points}).relabelled(victim.class_names)
+    return package, victim, examples.sample(limit), pc_adv.LinfBall(8 / 255 if is_sign else 0.05)
+
+
+def strength(model: str, data: Data, limit: int = 100, out: Path | None = None) -> None:
+    """Attack the same examples with both audits, our PGD-200, Foolbox's PGD-200 and ART's APGD-100."""
+    package, victim, examples, threat = _problem(model, data, limit)
+    is_right = pc_adv.evaluate(victim, examples).clean_predictions == examples.labels
+
+    def holding(result: pc_adv.Result) -> np.ndarray:
+        return np.asarray(result.adversarial_predictions == examples.labels)
+
+    def with_peer(attack: Callable[..., np.ndarray], steps: int) -> np.ndarray:
+        keras.utils.set_random_seed(0)
+        holds = is_right.copy()
+        for rows in np.array_split(np.flatnonzero(is_right), -(-is_right.sum() // (8 if package is pc_adv else 64))):
+            found = attack(victim, examples.inputs(rows), examples.labels[rows], threat.epsilon, steps)
+            holds[rows] = (
+                victim.predictions(threat.enforce(victim, examples.inputs(rows), found)) == examples.labels[rows]
+            )
+        return holds
+
+    # Each of ours gets a new victim, so that its time includes compiling.
+    jobs = {
+        "Audit": lambda: holding(package.audit(victim.model, examples, threat, out=out).result),
+        "Quick audit": lambda: holding(package.audit(victim.model, examples, threat, quick=True).result),
+        "Our PGD-200": lambda: holding(pc_adv.evaluate(pc_adv.Victim(victim.model), examples, pc_adv.PGD(), threat)),
+        "Foolbox's PGD-200": partial(with_peer, peers.foolbox_pgd, 200),
+        "ART's APGD-100": partial(with_peer, peers.art_apgd, 100),
+    }
+    outcomes = {}
+    for name, job in jobs.items():
+        outcomes[name] = timed(job)
+        tell(f"{name}: {outcomes[name][0].sum()} hold, {outcomes[name][1]:.0f} s")
+    rows = [
+        [name, f"{holds.mean():.1%}", np.sum(outcomes["Audit"][0] & ~holds), f"{seconds:.0f}"]
+        for name, (holds, seconds) in outcomes.items()
+    ]
+    display.print_table(["Attack", "Robust accuracy", "Broke what the audit left", "Seconds"], rows)
+    display.print_line(f"{len(examples)} examples, {is_right.mean():.1%} right when clean.")
+    display.print_line(f"{environment.hardware()}; {peers.VERSIONS}.")
+
+
+def disguises(model: str, data: Data, limit: int = 50) -> None:
+    """A quick audit of a model as a bare function, plain and behind four disguises."""
+    package, victim, examples, threat = _problem(model, data, limit)
+    rows = []
+    for name, disguise in _DISGUISES.items():
+        keras.utils.set_random_seed(0)
+        found = package.audit(partial(disguise, victim.model), examples, threat, quick=True)
+        codes = ", ".join(warning.code for warning in found.warnings)
+        rows.append([name, f"{found.clean_accuracy:.1%}", f"{found.robust_accuracy:.1%}", codes])
+        tell(" | ".join(rows[-1]))
+    display.print_table(["Disguise", "Clean", "Audited", "Warnings"], rows)
+
+
+def _audit_peak(model: str, data: str, limit: int) -> list[str]:
+    package, victim, examples, threat = _problem(model, data, limit)
+    with tempfile.TemporaryDirectory() as folder:
+        found = package.audit(victim, examples, threat, quick=True, out=folder)
+        stored = sum(path.stat().st_size for path in Path(folder).iterdir())
+    return [
+        f"{len(examples):,}",
+        f"{found.robust_accuracy:.1%}",
+        f"{1000 * peak_gigabytes():.0f}",
+        f"{stored / 1e6:.0f}",
+    ]
+
+
+def audit_memory(model: str, data: Data) -> None:
+    """Peak memory of a quick audit of 250 and of 2,500 examples."""
+    rows = each_in_a_process(partial(_audit_peak, model, data), (250, 2500))
+    display.print_table(["Examples", "Audited", "Peak resident MB", "MB on disk"], rows)

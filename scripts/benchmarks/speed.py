@@ -1,0 +1,179 @@
+"""What attacks, training and inference cost."""
+
+import math
+import os
+import statistics
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import typer
+
+import capsnet_gtsrb
+import pc_adv
+from benchmarks import peers
+from benchmarks.measuring import best_seconds, each_in_a_process, peak_gigabytes, timed
+from capsnet_gtsrb.data.drawn import draw_speed_limit
+from capsnet_gtsrb.data.images import to_inputs
+from pc_adv.core import environment, processor
+from pc_adv.core.attacks.base import example_seeds
+from pc_adv.core.commands import display
+from pc_adv.core.training.trainer import AdversarialTrainer
+from pc_adv.experiments import overhead
+from pc_adv.pooling import AttentionPooling, DeepSymPooling, MaxPooling, MedianPooling, PMAPooling
+from pc_adv.pooling.registry import POOLINGS
+
+_HARMLESS = pc_adv.LinfBall(1e-7)  # Nothing is fooled, so no example leaves our batch early.
+_MODELS = [*(f"pointnet/{pooling}" for pooling in POOLINGS), "deepsets/max", "dss/max"]
+Models = Annotated[list[str] | None, typer.Option("--model", help="BACKBONE/POOLING. By default, a choice of them.")]
+
+
+def _untrained(name: str, points: int) -> pc_adv.PointCloudClassifier:
+    keras.utils.set_random_seed(0)
+    backbone, _, pooling = name.partition("/")
+    return pc_adv.PointCloudClassifier(40, backbone=backbone, pooling=pooling, points=points)
+
+
+def _our_steps(victim: pc_adv.Victim, clouds: np.ndarray, steps: int) -> Callable[[], Any]:
+    """A job of that many gradient passes, compiled. Our attack takes one more than its steps, for the last iterate."""
+    labels, seeds = victim.predictions(clouds).astype("int32"), example_seeds(0, np.arange(len(clouds)))
+    job = partial(pc_adv.PGD(steps=steps - 1).search, victim, _HARMLESS, clouds, labels, seeds)
+    if job().queries.min() < steps:
+        raise RuntimeError("An example left the batch early, which would flatter our time.")
+    return job
+
+
+def _update(model: pc_adv.PointCloudClassifier, clouds: np.ndarray) -> Callable[[], Any]:
+    """A job of one training step without its attack."""
+    trainer = AdversarialTrainer(pc_adv.Victim(model), pc_adv.get_recipe("plain", coarse_share=0), clouds.shape[1:], 1)
+    labels = np.zeros(len(clouds), np.int32)
+    return partial(trainer.train_on_batch, clouds, labels, example_seeds(0, labels))
+
+
+def step_flops(model: pc_adv.PointCloudClassifier) -> int:
+    """The operations in the large matrix products that a gradient needs, forward and backward, for one cloud."""
+    pooling = model.pooling
+    sizes = [model.points * math.prod(layer.dense.kernel.shape) for layer in model.point_layers]
+    channels, inside = model.point_layers[-1].units, sum(math.prod(w.shape) for w in pooling.weights if w.ndim == 2)
+    if isinstance(pooling, AttentionPooling):
+        sizes.append(model.points * inside)
+    elif isinstance(pooling, DeepSymPooling):
+        sizes.append(channels * inside)
+    elif isinstance(pooling, PMAPooling):
+        sizes.append(model.points * channels * pooling.heads * 2)
+    # These go backward through the selected points alone.
+    skipped = sizes[-1] if isinstance(pooling, MaxPooling | MedianPooling) else 0
+    return int(2 * (2 * sum(sizes) - skipped))
+
+
+def speed(models: Models = None, points: int = 1024, batch_size: int = 8, steps: int = 5, rounds: int = 3) -> None:
+    """Time a PGD step beside Foolbox's, ART's and its matrix products alone, and time a training update."""
+    clouds, square = (
+        pc_adv.load_data("shapes", points=points).inputs(slice(batch_size)),
+        np.ones((1536, 1536), "float32"),
+    )
+    products = [partial(np.matmul, square, square), partial(tf.matmul, *[tf.constant(square)] * 2)]
+    rows = []
+    for name in models or _MODELS:
+        victim = pc_adv.Victim(model := _untrained(name, points))
+        arguments = (victim, clouds, victim.predictions(clouds), _HARMLESS.epsilon, steps)
+        lowered = victim.searching_in("bfloat16" if processor.has_bfloat16() else "float32")
+        jobs = [
+            _our_steps(victim, clouds, steps),
+            partial(peers.foolbox_pgd, *arguments),
+            partial(peers.art_pgd, *arguments),
+        ]
+        jobs += [_our_steps(lowered, clouds, steps), _update(_untrained(name, points), clouds), *products]
+        ours, foolbox, art, halved, update, *product = (1000 * seconds for seconds in best_seconds(jobs, rounds))
+        ours, foolbox, art, halved = (value / steps / len(clouds) for value in (ours, foolbox, art, halved))
+        rate = 2 * len(square) ** 3 / min(product)
+        floor = step_flops(model) / rate
+        figures = (ours, foolbox, art, floor, foolbox / ours, ours / floor, halved, update / len(clouds), rate / 1e6)
+        rows.append([name, *(f"{figure:.1f}" for figure in figures)])
+    lower = "bfloat16" if processor.has_bfloat16() else "Ours again"
+    display.print_table(
+        ["Model", "Ours", "Foolbox", "ART", "Floor", "Foolbox / ours", "Ours / floor", lower, "Update", "GFLOP/s"], rows
+    )
+    display.print_line(f"Milliseconds a step for each cloud: {points} points, batch {len(clouds)}, {steps} steps.")
+    display.print_line(f"Best of {rounds} rounds on {environment.hardware()}; {peers.VERSIONS}.")
+
+
+def _cost_at(name: str, points: int) -> tuple[float, float]:
+    clouds, victim = pc_adv.load_data("shapes", points=points).inputs(slice(8)), pc_adv.Victim(_untrained(name, 1024))
+    before = peak_gigabytes()
+    (seconds,) = best_seconds([_our_steps(victim, clouds, 3)], 3)
+    return 1000 * seconds / 3 / len(clouds), 1000 * (peak_gigabytes() - before)
+
+
+def scaling(models: Models = None) -> None:
+    """A PGD step's time and memory from 1,024 to 10,240 points, at batch 8."""
+    sizes, rows = (1024, 4096, 10_240), []
+    for name in models or ("pointnet/max", "pointnet/sum", "pointnet/deepsym"):
+        rows.append(
+            [name, *(f"{ms:.1f} ms, {mb:.0f} MB" for ms, mb in each_in_a_process(partial(_cost_at, name), sizes))]
+        )
+    display.print_table(["Model", *(f"{size:,} points" for size in sizes)], rows)
+    display.print_line(
+        f"Time a step for each cloud, and the rise in peak resident memory, on {environment.hardware()}."
+    )
+
+
+def _training_peak(backbone: str, points: int, pooling: str) -> float:
+    shapes = pc_adv.load_data("shapes", points=points)
+    recipe = pc_adv.get_recipe("paper", epochs=1, steps=2, validation_fraction=0.2)
+    model = pc_adv.PointCloudClassifier(8, backbone=backbone, pooling=pooling, points=points)
+    with tempfile.TemporaryDirectory() as folder:
+        pc_adv.train(model, shapes.sample(160), shapes, recipe, out=folder, limit=1)  # Four batches of exactly 32.
+    return peak_gigabytes()
+
+
+def memory(backbone: str = "pointnet", points: int = 1024) -> None:
+    """Peak memory of adversarial training at batch 32, each pooling in a process of its own."""
+    peaks = each_in_a_process(partial(_training_peak, backbone, points), POOLINGS)
+    rows = [[pooling, f"{peak:.1f}"] for pooling, peak in zip(POOLINGS, peaks, strict=True)]
+    display.print_table(["Pooling", "Peak resident GB"], rows)
+
+
+def capsattack(model: str = "capsnet", rounds: int = 3) -> None:
+    """Time a CapsAttack iteration beside its 600 forward passes at several batch sizes."""
+    victim, image = capsnet_gtsrb.load_victim(model), draw_speed_limit()
+    inputs, iterations = to_inputs(np.stack([image] * 600)), 3
+    attack = capsnet_gtsrb.CapsAttack(max_iterations=iterations, until_d_max=True)
+
+    def forward(batch_size: int) -> None:
+        for start in range(0, len(inputs), batch_size):
+            victim.scores(inputs[start : start + batch_size])
+
+    if len(attack.run(victim, image).iterates) <= iterations:
+        raise RuntimeError("The attack ended early, which would flatter our time.")
+    peak, sizes = peak_gigabytes(), (50, 100, 600)  # Before the larger batches raise it.
+    whole, *plain = best_seconds([partial(attack.run, victim, image), *(partial(forward, n) for n in sizes)], rounds)
+    jobs = {f"One of {iterations} iterations, with its share of the set-up": whole / iterations}
+    jobs |= {f"600 passes at batch {size}": seconds for size, seconds in zip(sizes, plain, strict=True)}
+    rows = [[job, f"{seconds:.2f}", f"{min(plain) / seconds:.2f}"] for job, seconds in jobs.items()]
+    display.print_table(["Job", "Seconds", "Speed over the fastest 600 passes"], rows)
+    display.print_line(f"The attack peaks at {peak:.1f} GB. Best of {rounds} rounds on {environment.hardware()}.")
+
+
+def _profiler_and_stopwatch(steps: int) -> list[list[str]]:
+    rows = []
+    for pooling in overhead.PAPER:
+        victim = pc_adv.Victim(_untrained(f"pointnet/{pooling}", 1024))
+        with tempfile.TemporaryDirectory() as folder:
+            traced = overhead.model_row(victim, 8, None, steps, Path(folder))["batch_ms"]
+        plain, clouds = overhead.as_served(victim, 8, None)
+        watched = 1000 * statistics.median([timed(partial(plain.scores, clouds))[1] for _ in range(steps + 3)][3:])
+        rows.append([pooling, f"{traced:.1f}", f"{watched:.1f}", f"{traced / watched - 1:+.0%}"])
+    return rows
+
+
+def stopwatch(steps: int = 20) -> None:
+    """The profiler's time for a batch of 8, beside a stopwatch's with the profiler off."""
+    os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"  # As `pc-adv profile` has it. It takes a new process.
+    (rows,) = each_in_a_process(_profiler_and_stopwatch, [steps])
+    display.print_table(["Pooling", "Profiler ms", "Stopwatch ms", "Difference"], rows)
