@@ -14,6 +14,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_examples_run(code):
+    if "import torch" in code:
+        pytest.importorskip("torch")
     exec(code, {"__name__": "example"})
 
 

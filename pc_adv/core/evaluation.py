@@ -6,7 +6,7 @@ from pc_adv.core.attacks.base import Attack, Outcome, classify, run_attack
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
 from pc_adv.core.files import remove
-from pc_adv.core.parts import PARTS_FOLDER, PLAN_FILE, Arrays, Parts, Shard, make_plan, measured
+from pc_adv.core.parts import PARTS_FOLDER, Arrays, Parts, Shard, has_parts, make_plan, measured
 from pc_adv.core.results import ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, RESULT_FILE, Result
 from pc_adv.core.threats import Threat
 from pc_adv.core.victims import Victim
@@ -72,7 +72,7 @@ def as_arrays(outcome: Outcome) -> Arrays:
 def refuse_finished(folder: Path | None, overwrite: bool) -> None:
     """Stop before any work if the folder holds a result that the user has not asked to replace."""
     if folder and not overwrite:
-        is_unfinished = (folder / PARTS_FOLDER / PLAN_FILE).exists()  # Parts go only when every file is written.
+        is_unfinished = has_parts(folder / PARTS_FOLDER)  # They go only when every file is written.
         if not is_unfinished and any((folder / name).exists() for name in (RESULT_FILE, ADVERSARIAL_FILE, REPORT_FILE)):
             raise InputError(f"{folder} already holds a result. Choose another --out, or pass --overwrite.")
 

@@ -193,6 +193,11 @@ def gather_shards(folders: Sequence[Path]) -> Parts:
     return Parts(plan, [paths[number] for number in range(total)])
 
 
+def has_parts(folder: Path) -> bool:
+    """Whether there is something to resume."""
+    return (folder / PLAN_FILE).exists() and any(folder.glob("[0-9]*.npz"))
+
+
 def _part_path(folder: Path, number: int) -> Path:
     return folder / f"{number}.npz"
 
@@ -204,7 +209,7 @@ def _read_plan(folder: Path) -> dict[str, Any]:
 def _open(folder: Path, plan: dict[str, Any], overwrite: bool) -> dict[str, Any]:
     """The plan in force: the stored one if there is something to resume."""
     if (folder / PLAN_FILE).exists():
-        if not overwrite and any(folder.glob("[0-9]*.npz")):
+        if not overwrite and has_parts(folder):
             if difference := _difference(_read_plan(folder), plan):
                 raise InputError(
                     f"{folder.parent} holds a run with other settings: {difference}. "

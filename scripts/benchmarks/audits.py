@@ -19,23 +19,25 @@ from pc_adv.core import environment
 from pc_adv.core.checkpoints import read_card
 from pc_adv.core.commands import display
 from pc_adv.core.terminal import tell
+from pc_adv.fitting import cloud_shape
 
 Data = Annotated[str, typer.Option()]
 _DISGUISES: dict[str, Callable[[keras.Model, Any], Any]] = {
     "none": lambda model, inputs: model(inputs),
-    "logits times 1000": lambda model, inputs: 1000 * model(inputs),
+    "scaled": lambda model, inputs: 1000 * model(inputs),
     "softmax": lambda model, inputs: ops.softmax(model(inputs)),
-    "rounded to 0.01": lambda model, inputs: model(ops.round(100 * inputs) / 100),
-    "noise of 0.01": lambda model, inputs: model(inputs + keras.random.normal(ops.shape(inputs), stddev=0.01)),
+    "rounded": lambda model, inputs: model(ops.round(100 * inputs) / 100),
+    "noisy": lambda model, inputs: model(inputs + keras.random.normal(ops.shape(inputs), stddev=0.01)),
 }
 
 
 def _problem(model: str, data: str, limit: int) -> tuple[Any, pc_adv.Victim, pc_adv.Examples, pc_adv.LinfBall]:
-    """A run's or a shipped model's package, victim, test sample and usual threat."""
+    """A model's package, victim, test sample and usual threat."""
     is_sign = (read_card(model) or {}).get("domain") == "signs"
     package: Any = capsnet_gtsrb if is_sign else pc_adv
     victim = package.load_victim(model)
-    examples = package.load_data(data, **{} if is_sign else {"points": victim.points}).relabelled(victim.class_names)
+    size = {} if is_sign else {"points": cloud_shape(victim)[0] or victim.points}
+    examples = package.load_data(data, **size).relabelled(victim.class_names)
     return package, victim, examples.sample(limit), pc_adv.LinfBall(8 / 255 if is_sign else 0.05)
 
 
@@ -78,13 +80,13 @@ def strength(model: str, data: Data, limit: int = 100, out: Path | None = None) 
     display.print_line(f"{environment.hardware()}; {peers.VERSIONS}.")
 
 
-def disguises(model: str, data: Data, limit: int = 50) -> None:
-    """A quick audit of a model as a bare function, plain and behind four disguises."""
+def disguises(model: str, data: Data, limit: int = 50, only: list[str] | None = None) -> None:
+    """A quick audit of a model as a bare function, plain and behind four disguises, or `only` some."""
     package, victim, examples, threat = _problem(model, data, limit)
     rows = []
-    for name, disguise in _DISGUISES.items():
+    for name in only or _DISGUISES:
         keras.utils.set_random_seed(0)
-        found = package.audit(partial(disguise, victim.model), examples, threat, quick=True)
+        found = package.audit(partial(_DISGUISES[name], victim.model), examples, threat, quick=True)
         codes = ", ".join(warning.code for warning in found.warnings)
         rows.append([name, f"{found.clean_accuracy:.1%}", f"{found.robust_accuracy:.1%}", codes])
         tell(" | ".join(rows[-1]))

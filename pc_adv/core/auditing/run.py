@@ -56,6 +56,7 @@ def audit_of(domain: Domain, parts: Parts, folder: Path | None, clean_rows: Clea
     audit = summarise(result, seen, notes["class_names"])
     if folder:
         audit.save(folder)
+        (folder / domain.picture_file).unlink(missing_ok=True)  # It showed a result that this one replaced.
         for name in result.settings["other_threats"]:
             parts.write_inputs(f"adversarial_inputs_{name}", folder / f"adversarial-{name}.npy")
         examples = domain.stored_figure(folder, result, clean_rows, notes["class_names"])
