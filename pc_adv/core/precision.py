@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import keras
 
 from pc_adv.core import backend, processor
-from pc_adv.core.errors import InputError, require_choice
+from pc_adv.core.errors import InputError, first_line, require_choice
 
 PRECISIONS = ("float32", "bfloat16")
 _PRODUCTS = (keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D)
@@ -35,6 +35,10 @@ def computing_in(precision: str, model: object) -> Iterator[None]:
         for layer, _ in policies:
             layer.dtype_policy = f"mixed_{precision}"
         yield
+    except TypeError as error:
+        if not policies:
+            raise
+        raise InputError(f"This model does not run in {precision}: {first_line(error)}. Use float32.") from error
     finally:
         for layer, policy in policies:
             layer.dtype_policy = policy

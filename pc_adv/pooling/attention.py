@@ -95,7 +95,7 @@ class PMAPooling(Pooling):
 
     def call(self, features: Tensor) -> Tensor:
         split = (-1, self.heads, self.units // self.heads)
-        query = self.query(self.seed)
+        query = ops.cast(self.query(self.seed), features.dtype)  # A search may run the dense layers in bfloat16.
         # Keys and values are linear, so neither is computed for each point: the query goes back through the keys'
         # kernel, and the values' kernel takes the weighted mean.
         scaled = ops.reshape(query, split) / math.sqrt(self.units)
@@ -107,7 +107,7 @@ class PMAPooling(Pooling):
         attended = ops.einsum("bhi,ihc->bhc", means, ops.reshape(self.value.kernel, split))
         attended = attended + ops.reshape(self.value.bias, split)
         hidden = query + ops.reshape(attended, (-1, self.units))
-        return hidden + self.residual(hidden)
+        return hidden + ops.cast(self.residual(hidden), hidden.dtype)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return input_shape[0], self.units

@@ -7,7 +7,7 @@ import pytest
 from keras import ops
 
 import pc_adv
-from capsnet_gtsrb import Square
+from capsnet_gtsrb import CapsuleNet, LeNet, Square
 from capsnet_gtsrb.domain import SIGNS
 from pc_adv import PGD, InputError, L2Ball, LinfBall, Victim, run_attack
 from pc_adv.attacks import (
@@ -29,8 +29,9 @@ from pc_adv.core import backend
 from pc_adv.core.attacks.apgd import checkpoints
 from pc_adv.core.attacks.pgd import ANNEALED
 from pc_adv.core.commands import evaluations, options
-from pc_adv.core.losses import LOSSES, margin
+from pc_adv.core.losses import LOSSES, log_odds, margin
 from pc_adv.domain import CLOUDS
+from pc_adv.pooling.registry import POOLINGS
 from tests.helpers import disturb, linear_model, normal, small_classifier
 
 KERNEL = normal(4, 3, 2)
@@ -228,6 +229,26 @@ def test_a_bfloat16_search_is_judged_in_float32(monkeypatch, trained_run, shapes
     )
     assert not np.array_equal(ours.adversarial, theirs.adversarial)
     assert abs(ours.success.sum() - theirs.success.sum()) <= 2 < ours.success.sum()
+
+
+@pytest.mark.parametrize("name", [*POOLINGS, "deepsets", "dss", "capsnet", "lenet"])
+def test_every_model_has_a_bfloat16_gradient_near_its_own(name):
+    if name in ("capsnet", "lenet"):
+        model = CapsuleNet(3, filters=16, capsule_types=1) if name == "capsnet" else LeNet(3)
+        inputs = np.abs(normal(2, 32, 32, 3)).clip(0, 1)
+    else:
+        choice = {"pooling" if name in POOLINGS else "backbone": name}
+        model = disturb(
+            pc_adv.PointCloudClassifier(3, points=16, widths=(16, 16), head_widths=(16,), **{"pooling": "sum"} | choice)
+        )
+        inputs = normal(4, 16, 3)
+    arrays = ops.convert_to_tensor(inputs), ops.zeros(len(inputs), "int32")
+    exact, lowered = (
+        Victim(model).gradient_function(log_odds, inputs.shape[1:], precision)(*arrays)[1].numpy().ravel()
+        for precision in ("float32", "bfloat16")
+    )
+    assert not np.array_equal(exact, lowered)
+    assert np.corrcoef(exact, lowered)[0, 1] > 0.9
 
 
 def test_the_help_lists_the_generic_attacks_and_no_domain_hides_one():
