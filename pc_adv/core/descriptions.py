@@ -3,7 +3,7 @@
 from typing import Any
 
 _TITLES = {"simba": "SimBA", "square": "Square", "patches": "Patch search", "evolution": "Evolution"}
-_TITLES |= {"drop": "Dropping", "add": "Adding"}
+_STEPPED_TITLES = {"drop": "Saliency in {} rounds", "add": "Copied points under PGD-{}"}
 
 
 def describe_threat(threat: dict[str, Any]) -> str:
@@ -17,7 +17,7 @@ def describe_threat(threat: dict[str, Any]) -> str:
 def attack_name(attack: dict[str, Any]) -> str:
     """Such as "PGD-200"."""
     name = _TITLES.get(attack["name"], attack["name"].upper())
-    return f"{name}-{attack['steps']}" if "steps" in attack else str(name)
+    return _STEPPED_TITLES.get(attack["name"], name + "-{}").format(attack["steps"]) if "steps" in attack else str(name)
 
 
 def describe_attack(attack: dict[str, Any]) -> str:

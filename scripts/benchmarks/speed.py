@@ -23,6 +23,7 @@ from capsnet_gtsrb.data.images import to_inputs
 from pc_adv.core import environment, processor
 from pc_adv.core.attacks.base import example_seeds
 from pc_adv.core.commands import display
+from pc_adv.core.terminal import tell
 from pc_adv.core.training.trainer import AdversarialTrainer
 from pc_adv.experiments import overhead
 from pc_adv.pooling import AttentionPooling, DeepSymPooling, MaxPooling, MedianPooling, PMAPooling
@@ -36,7 +37,9 @@ Models = Annotated[list[str] | None, typer.Option("--model", help="BACKBONE/POOL
 def _untrained(name: str, points: int) -> pc_adv.PointCloudClassifier:
     keras.utils.set_random_seed(0)
     backbone, _, pooling = name.partition("/")
-    return pc_adv.PointCloudClassifier(40, backbone=backbone, pooling=pooling, points=points)
+    model = pc_adv.PointCloudClassifier(40, backbone=backbone, pooling=pooling, points=points)
+    model.output_layer.bias.assign(5 * np.eye(40)[0])  # Near-ties would let rounding end an attack early.
+    return model
 
 
 def _our_steps(victim: pc_adv.Victim, clouds: np.ndarray, steps: int) -> Callable[[], Any]:
@@ -95,6 +98,7 @@ def speed(models: Models = None, points: int = 1024, batch_size: int = 8, steps:
         floor = step_flops(model) / rate
         figures = (ours, foolbox, art, floor, foolbox / ours, ours / floor, halved, update / len(clouds), rate / 1e6)
         rows.append([name, *(f"{figure:.1f}" for figure in figures)])
+        tell(" ".join(rows[-1]))
     lower = "bfloat16" if processor.has_bfloat16() else "Ours again"
     display.print_table(
         ["Model", "Ours", "Foolbox", "ART", "Floor", "Foolbox / ours", "Ours / floor", lower, "Update", "GFLOP/s"], rows
