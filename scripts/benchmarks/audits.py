@@ -14,7 +14,7 @@ from keras import ops
 import capsnet_gtsrb
 import pc_adv
 from benchmarks import peers
-from benchmarks.measuring import each_in_a_process, peak_gigabytes, timed
+from benchmarks.measuring import Job, each_in_a_process, peak_gigabytes, timed
 from pc_adv.core import environment
 from pc_adv.core.checkpoints import read_card
 from pc_adv.core.commands import display
@@ -51,7 +51,7 @@ def strength(model: str, data: Data, limit: int = 100, out: Path | None = None) 
 
     def with_peer(attack: Callable[..., np.ndarray], steps: int) -> np.ndarray:
         keras.utils.set_random_seed(0)
-        holds = is_right.copy()
+        holds: np.ndarray = is_right.copy()
         for rows in np.array_split(np.flatnonzero(is_right), -(-is_right.sum() // (8 if package is pc_adv else 64))):
             found = attack(victim, examples.inputs(rows), examples.labels[rows], threat.epsilon, steps)
             holds[rows] = (
@@ -60,7 +60,7 @@ def strength(model: str, data: Data, limit: int = 100, out: Path | None = None) 
         return holds
 
     # Each of ours gets a new victim, so that its time includes compiling.
-    jobs = {
+    jobs: dict[str, Job] = {
         "Audit": lambda: holding(package.audit(victim.model, examples, threat, out=out).result),
         "Quick audit": lambda: holding(package.audit(victim.model, examples, threat, quick=True).result),
         "Our PGD-200": lambda: holding(pc_adv.evaluate(pc_adv.Victim(victim.model), examples, pc_adv.PGD(), threat)),

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
+Job = Callable[[], Any]
 
-def timed(job: Callable[[], Any]) -> tuple[Any, float]:
+
+def timed(job: Job) -> tuple[Any, float]:
     """The job's result and its seconds."""
     started = time.perf_counter()
     return job(), time.perf_counter() - started
 
 
-def best_seconds(jobs: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
+def best_seconds(jobs: Sequence[Job], rounds: int) -> list[float]:
     """Each job's shortest time, which leaves out compiling. They take turns, so a busy moment hits them all."""
     return list(np.min([[timed(job)[1] for job in jobs] for _ in range(rounds)], axis=0))
 

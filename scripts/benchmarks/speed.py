@@ -4,10 +4,9 @@ import math
 import os
 import statistics
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import keras
 import numpy as np
@@ -17,7 +16,7 @@ import typer
 import capsnet_gtsrb
 import pc_adv
 from benchmarks import peers
-from benchmarks.measuring import best_seconds, each_in_a_process, peak_gigabytes, timed
+from benchmarks.measuring import Job, best_seconds, each_in_a_process, peak_gigabytes, timed
 from capsnet_gtsrb.data.drawn import draw_speed_limit
 from capsnet_gtsrb.data.images import to_inputs
 from pc_adv.core import environment, processor
@@ -42,7 +41,7 @@ def _untrained(name: str, points: int) -> pc_adv.PointCloudClassifier:
     return model
 
 
-def _our_steps(victim: pc_adv.Victim, clouds: np.ndarray, steps: int) -> Callable[[], Any]:
+def _our_steps(victim: pc_adv.Victim, clouds: np.ndarray, steps: int) -> Job:
     """A job of that many gradient passes, compiled. Our attack takes one more than its steps, for the last iterate."""
     labels, seeds = victim.predictions(clouds).astype("int32"), example_seeds(0, np.arange(len(clouds)))
     job = partial(pc_adv.PGD(steps=steps - 1).search, victim, _HARMLESS, clouds, labels, seeds)
@@ -51,7 +50,7 @@ def _our_steps(victim: pc_adv.Victim, clouds: np.ndarray, steps: int) -> Callabl
     return job
 
 
-def _update(model: pc_adv.PointCloudClassifier, clouds: np.ndarray) -> Callable[[], Any]:
+def _update(model: pc_adv.PointCloudClassifier, clouds: np.ndarray) -> Job:
     """A job of one training step without its attack."""
     trainer = AdversarialTrainer(pc_adv.Victim(model), pc_adv.get_recipe("plain", coarse_share=0), clouds.shape[1:], 1)
     labels = np.zeros(len(clouds), np.int32)
@@ -74,13 +73,11 @@ def step_flops(model: pc_adv.PointCloudClassifier) -> int:
     return int(2 * (2 * sum(sizes) - skipped))
 
 
-def speed(models: Models = None, points: int = 1024, batch_size: int = 8, steps: int = 5, rounds: int = 3) -> None:
+def speed(models: Models = None, points: int = 1024, batch_size: int = 16, steps: int = 10, rounds: int = 3) -> None:
     """Time a PGD step beside Foolbox's, ART's and its matrix products alone, and time a training update."""
-    clouds, square = (
-        pc_adv.load_data("shapes", points=points).inputs(slice(batch_size)),
-        np.ones((1536, 1536), "float32"),
-    )
-    products = [partial(np.matmul, square, square), partial(tf.matmul, *[tf.constant(square)] * 2)]
+    clouds = pc_adv.load_data("shapes", points=points).inputs(slice(batch_size))
+    square = np.ones((1536, 1536), "float32")
+    products: list[Job] = [partial(np.matmul, square, square), partial(tf.matmul, *[tf.constant(square)] * 2)]
     rows = []
     for name in models or _MODELS:
         victim = pc_adv.Victim(model := _untrained(name, points))

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 import httpx
-import keras
 import numpy as np
 import pytest
 

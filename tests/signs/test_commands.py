@@ -1,6 +1,6 @@
 import json
-from pathlib import Path
 from functools import partial
+from pathlib import Path
 
 import keras
 import matplotlib.image
