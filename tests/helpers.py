@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +21,9 @@ SMALL_OPTIONS = {
 
 
 def process(*arguments):
-    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False)
+    # Importing TensorFlow set this one here. A user's shell would not have it.
+    env = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False, env=env)
 
 
 def small_pooling(name, points=16, **options):

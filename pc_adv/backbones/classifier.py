@@ -124,14 +124,15 @@ class PointCloudClassifier(keras.Model):
         def pool(features: FeatureMap, progress: Tensor) -> Tensor:
             return self.pooling.smooth_path(features, temperature_at(progress))
 
-        is_smoothable = has_fast_path(self.pooling) and hasattr(self.pooling, "smooth_path")
-        return {"smooth": partial(self._path_through, pool, training=False)} if is_smoothable else {}
+        return {"smooth": partial(self._path_through, pool, training=False)} if self._selects_points() else {}
+
+    def _selects_points(self) -> bool:
+        return has_fast_path(self.pooling) and hasattr(self.pooling, "smooth_path")
 
     def _path_through(self, pool: Callable[..., Tensor], shape: Sequence[int], training: bool) -> Callable[..., Tensor]:
         *early, last = (layer.deferred(training=training) for layer in self.point_layers)
         head = [block.fast_path(training=training) for block in self.head]
-        # An attack already works in pieces. Training needs the whole batch for its statistics.
-        piece_size = self.piece_size(shape) if training else None
+        piece_size = self.piece_size(shape)
 
         def forward(hidden: Tensor, *for_pooling: Tensor) -> Tensor:
             for layer in early:
@@ -143,9 +144,14 @@ class PointCloudClassifier(keras.Model):
 
         return forward
 
-    def piece_size(self, shape: Sequence[int]) -> int | None:
-        """As many clouds as keep the widest feature map in a processor's cache."""
-        widest = max(layer.units for layer in self.point_layers)
+    def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
+        """As many clouds as keep the widest feature map in a processor's cache.
+
+        A pooling that selects points takes the last map in smaller pieces of its own. The layers around it then get
+        larger ones, so that the head reads its weights once for several clouds.
+        """
+        layers = self.point_layers[:-1] if fast and self._selects_points() else self.point_layers
+        widest = max(layer.units for layer in layers or self.point_layers)
         return max(1, _VALUES_PER_PIECE // (shape[0] * widest)) if backend.tuned_for_cpu() else None
 
     def _fast_pooling(self, points: int, training: bool) -> FastPooling:

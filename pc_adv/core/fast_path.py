@@ -22,8 +22,8 @@ class HasFastPath(Protocol):
         Work that depends on the weights alone is done here, outside an attack's loop.
         """
 
-    def piece_size(self, shape: Sequence[int]) -> int | None:
-        """How many examples of this shape stay in cache together; None for the whole batch."""
+    def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
+        """How many examples of this shape stay in cache together in `call` or the `fast` path; None for all."""
 
 
 def has_fast_path(layer: object) -> bool:

@@ -239,7 +239,7 @@ class Victim:
                 )
             return logits, gradient
 
-        return lambda *arrays: backend.map_pieces(on_piece, arrays, self._piece_size(shape))
+        return lambda *arrays: backend.map_pieces(on_piece, arrays, self._piece_size(shape, fast=not own))
 
     def gradient(self, inputs: np.ndarray, labels: np.ndarray, straight_through: bool = False) -> np.ndarray:
         """The gradient of each example's cross-entropy, up to its scale."""
@@ -296,8 +296,8 @@ class Victim:
         scores = scores.astype(np.float64)
         return scores if self.outputs == "probabilities" else cast(np.ndarray, softmax(scores, axis=-1))
 
-    def _piece_size(self, shape: Sequence[int]) -> int | None:
-        return self._fast_model.piece_size(shape) if self._fast_model else None
+    def _piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
+        return self._fast_model.piece_size(shape, fast=fast) if self._fast_model else None
 
     def _checked_forward(self, inputs: Tensor) -> backend.Tensors:
         try:

@@ -83,7 +83,7 @@ def speed(models: Models = None, points: int = 1024, batch_size: int = 16, steps
         victim = pc_adv.Victim(model := _untrained(name, points))
         arguments = (victim, clouds, victim.predictions(clouds), _HARMLESS.epsilon, steps)
         lowered = victim.searching_in("bfloat16" if processor.has_bfloat16() else "float32")
-        jobs = [
+        jobs: list[Job] = [
             _our_steps(victim, clouds, steps),
             partial(peers.foolbox_pgd, *arguments),
             partial(peers.art_pgd, *arguments),

@@ -71,7 +71,7 @@ def compiled_gradient(victim, clouds):
 def test_uneven_pieces_are_joined_in_order(monkeypatch):
     monkeypatch.setattr(classifier, "_VALUES_PER_PIECE", 3 * 16 * 12)
     model, clouds = disturb(small_classifier()), normal(7, 16, 3)
-    assert model.piece_size((16, 3)) == 3
+    assert (model.piece_size((16, 3)), model.piece_size((16, 3), fast=True)) == (3, 4)
     fast, plain = (compiled_gradient(pc_adv.Victim(model, fast=fast), clouds) for fast in (True, False))
     np.testing.assert_allclose(fast[0], plain[0], atol=1e-5)
     np.testing.assert_allclose(fast[1], plain[1], atol=1e-5)

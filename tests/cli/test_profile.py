@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import pytest
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 from pc_adv.core.profiling import read_trace
@@ -42,6 +41,7 @@ def test_the_table_has_every_pooling_from_a_real_trace():
     assert rows.keys() == POOLINGS.keys() == PAPER.keys()
     assert rows["max"]["parameters"] == rows["max"]["paper"]["parameters"] == 815_336
     widest_map = 8 * 64 * 1024 * 4 / 1e6
-    assert rows["max"]["memory_mb"] == pytest.approx(815_336 * 4 / 1e6 + widest_map, rel=0.25)
+    beside_weights = rows["max"]["memory_mb"] - 815_336 * 4 / 1e6
+    assert widest_map <= beside_weights < 4 * widest_map  # Kernels add scratch space, which varies by processor.
     assert "TopKV2" in [operation["name"] for operation in rows["median"]["operations"]]
     assert len(list(Path("runs/profile").glob("*/plugins/profile/*/*.xplane.pb"))) == 9

@@ -125,7 +125,7 @@ class Page(HTMLParser):
 
 
 def test_the_command_its_files_and_its_exit_status(run_command, trained_run, shapes):
-    flags = ["audit", trained_run.folder, "--data", "shapes", "--limit", 24, "--epsilon", 0.1, "--quick", "--json"]
+    flags = ["audit", trained_run.folder, "--data", "shapes", "--limit", 24, "--quick", "--json"]
     printed = run_command(cli.main, *flags, "--min-robust", 0.99, status=1)
     summary, out = json.loads(printed.out), Path("runs", f"audit-{trained_run.folder.name}")
     assert (summary["passed"], summary["report"]) == (False, str(out / "report.html"))
@@ -133,11 +133,11 @@ def test_the_command_its_files_and_its_exit_status(run_command, trained_run, sha
     stored, victim = Audit.load(out), pc_adv.load_victim(trained_run.folder)
     assert stored.summary().items() <= summary.items()
     assert 0 < stored.robust_accuracy < stored.clean_accuracy
-    assert stored.robust_accuracy <= pc_adv.evaluate(victim, shapes[1].sample(24), PGD(), LinfBall(0.1)).robust_accuracy
+    assert stored.robust_accuracy <= pc_adv.evaluate(victim, shapes[1].sample(24), PGD(), LinfBall(0.05)).robust_accuracy
 
     clouds = np.load(out / "adversarial.npy")
     np.testing.assert_array_equal(victim.predictions(clouds), stored.result.adversarial_predictions)
-    assert np.abs(clouds - shapes[1].inputs(stored.result.indices)).max() <= 0.1 + 1e-6
+    assert np.abs(clouds - shapes[1].inputs(stored.result.indices)).max() <= 0.05 + 1e-6
     assert [np.load(out / f"adversarial-{name}.npy").shape[1] for name in ("drop", "add")] == [64, 67]
     assert not (out / "parts").exists()
     page = Page(out / "report.html")
