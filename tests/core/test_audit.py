@@ -133,7 +133,8 @@ def test_the_command_its_files_and_its_exit_status(run_command, trained_run, sha
     stored, victim = Audit.load(out), pc_adv.load_victim(trained_run.folder)
     assert stored.summary().items() <= summary.items()
     assert 0 < stored.robust_accuracy < stored.clean_accuracy
-    assert stored.robust_accuracy <= pc_adv.evaluate(victim, shapes[1].sample(24), PGD(), LinfBall(0.05)).robust_accuracy
+    usual = pc_adv.evaluate(victim, shapes[1].sample(24), PGD(), LinfBall(0.05))
+    assert stored.robust_accuracy <= usual.robust_accuracy
 
     clouds = np.load(out / "adversarial.npy")
     np.testing.assert_array_equal(victim.predictions(clouds), stored.result.adversarial_predictions)
