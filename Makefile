@@ -10,7 +10,7 @@ demo: $(VENV)/.installed
 install: $(VENV)/.installed
 
 test: $(VENV)/.installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -21,7 +21,8 @@ lint: $(VENV)/.installed
 benchmark: $(VENV)/.installed
 	$(BIN)/python scripts/benchmark.py speed
 
+# Compiling every installed module takes longer than unpacking it, and few of them are ever imported.
 $(VENV)/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable ".[dev]"
+	$(BIN)/python -m pip install --no-compile --editable ".[dev]"
 	touch $@

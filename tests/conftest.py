@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,12 @@ from tests.helpers import small_classifier
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Tracing makes objects by the million, and every full collection would walk all of TensorFlow's modules too.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -72,6 +72,7 @@ def test_jax_agrees_with_tensorflow_and_trains_what_tensorflow_exports(monkeypat
         np.save(name, inputs)
     with monkeypatch.context() as patch:
         patch.setenv("KERAS_BACKEND", "jax")
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Compiling these tiny models outlasts running them.
         finished = process("-c", UNDER_JAX, *repeating(trained_run))
     assert finished.returncode == 0, finished.stderr
 
