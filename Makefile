@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The install compiles nothing, so without a cache every process would compile TensorFlow's modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo install test lint benchmark
 
 demo: $(VENV)/.installed
