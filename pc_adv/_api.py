@@ -1,5 +1,7 @@
 """Where each public name of `pc_adv` comes from. Importing this registers our layers with Keras."""
 
+import pc_adv.dupnet
+import pc_adv.gvg  # noqa: F401
 from pc_adv.backbones.classifier import PointCloudClassifier as PointCloudClassifier
 from pc_adv.core.attacks.base import run_attack as run_attack
 from pc_adv.core.attacks.pgd import PGD as PGD

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pc_adv.attacks import AddedPoints, AddPoints, DroppedPoints, DropPoints, Patches
+from pc_adv.attacks import AddedPoints, AddPoints, CarliniWagner, DroppedPoints, DropPoints, Patches
 from pc_adv.core.auditing.outcome import Audit
 from pc_adv.core.auditing.run import run_audit
 from pc_adv.core.domains import Domain, OtherThreats
 from pc_adv.core.examples import Examples
+from pc_adv.core.pictures import attack_title
 from pc_adv.core.threats import NormBall
 from pc_adv.core.victims import Victim, as_victim
 from pc_adv.fitting import coordinate_ball
@@ -45,13 +46,13 @@ def _explain(settings: dict[str, Any]) -> str:
 
 
 def _figure(clean: Examples, clouds: np.ndarray, answers: np.ndarray, settings: dict[str, Any]) -> Figure:
-    return attack_figure(clean, [Row("Attacked", clouds, answers)], settings)
+    return attack_figure(clean, [Row("Attacked", clouds, answers)], attack_title(settings))
 
 
 CLOUDS = Domain(
     command="pc-adv",
     rank=2,
-    attacks={"patches": Patches(), "drop": DropPoints(), "add": AddPoints()},
+    attacks={"patches": Patches(), "cw": CarliniWagner(), "drop": DropPoints(), "add": AddPoints()},
     region_search=Patches,
     explain=_explain,
     usual_mistakes="which axis is vertical (--up), whether the clouds are centred and scaled as in training",

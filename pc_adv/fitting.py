@@ -1,10 +1,15 @@
 """Fitting clouds and threats to the input that a model takes."""
 
+from pathlib import Path
+
 import numpy as np
 
 from pc_adv.core.errors import InputError
+from pc_adv.core.examples import Examples
+from pc_adv.core.terminal import tell
 from pc_adv.core.threats import NormBall, norm_ball
 from pc_adv.core.victims import Victim
+from pc_adv.data.datasets import load_data
 from pc_adv.data.geometry import normalise
 
 
@@ -14,6 +19,20 @@ def cloud_shape(victim: Victim) -> tuple[int | None, int]:
     if len(shape) != 2 or (shape[1] or 3) < 3:
         raise InputError(f"The model takes inputs of shape {shape}, which are not clouds, [points, 3].")
     return shape[0], shape[1] or 3
+
+
+def load_for(
+    victim: Victim, data: str, *, points: int | None = None, up: str | None = None, variant: str | None = None
+) -> Examples:
+    """Test data with the model's point count, columns and labels."""
+    fixed_points, columns = cloud_shape(victim)
+    own_points = None if Path(data).is_file() else victim.points
+    examples = load_data(data, points=points or fixed_points or own_points, up=up, variant=variant)
+    if points and examples.shape[0] < points:
+        tell(f"{data} has only {examples.shape[0]:,} points a cloud, so that many are used.")
+    # A function does not say what it takes, so it is given every column that the user stored.
+    examples = examples.cropped(slice(None), slice(columns if victim.input_shape else None))
+    return examples.relabelled(victim.class_names)
 
 
 def synthetic_clouds(victim: Victim, count: int, points: int) -> np.ndarray:

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pc_adv.core.examples import Examples
-from pc_adv.core.pictures import CLEAN, FOOLED, HELD, attack_title
+from pc_adv.core.pictures import CLEAN, FOOLED, HELD
 from pc_adv.core.terminal import printable
 
 PICTURE_FILE = "clouds.png"
@@ -18,18 +17,22 @@ _TURN, _TILT = np.radians(35), np.radians(20)
 
 @dataclass(frozen=True)
 class Row:
-    """Attacked clouds, `[columns, points, 3]`, and the labels that a model gave them."""
+    """Attacked clouds, `[columns, points, 3]`, and the labels that a model gave them.
+
+    Points that the clean cloud does not have are marked as added, unless the clouds are `upsampled`.
+    """
 
     title: str
     clouds: np.ndarray
     predictions: np.ndarray
+    upsampled: bool = False
 
 
-def attack_figure(clean: Examples, attacked: Sequence[Row], settings: dict[str, Any]) -> Figure:
+def attack_figure(clean: Examples, attacked: Sequence[Row], title: str) -> Figure:
     """A row of clean clouds under their true classes, and below it each attacked row under the model's answers."""
     rows = [Row("Clean", clean.inputs(), clean.labels), *attacked]
     figure = Figure(figsize=(max(1.9 * len(clean) + 0.6, 7), 2.1 * len(rows) + 0.5), layout="constrained")
-    figure.suptitle(attack_title(settings), parse_math=False)
+    figure.suptitle(title, parse_math=False)
     grid = figure.subplots(len(rows), len(clean), squeeze=False)
     for row, panels in zip(rows, grid, strict=True):
         panels[0].set_ylabel(row.title, fontsize=10)
@@ -42,7 +45,8 @@ def attack_figure(clean: Examples, attacked: Sequence[Row], settings: dict[str, 
             axes.set_title(caption, color=colour, fontsize=10, parse_math=False)
             x, y, nearness = _view(row.clouds[column], rows[0].clouds[column])
             axes.scatter(x, y, s=min(8, 2500 / len(x)) * (1 + 0.6 * nearness.clip(-1, 1)), color=colour, linewidths=0)
-            _mark_count_change(axes, row.clouds[column], rows[0].clouds[column])
+            if not row.upsampled:
+                _mark_count_change(axes, row.clouds[column], rows[0].clouds[column])
             axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), xticks=[], yticks=[], aspect="equal", frame_on=False)
     return figure
 

@@ -6,8 +6,6 @@ from typing import Annotated
 import typer
 
 from pc_adv.core.commands import display, exports, options, runner
-from pc_adv.core.errors import InputError
-from pc_adv.core.files import refuse_to_replace, staged
 
 
 def export(
@@ -29,21 +27,16 @@ def export(
 
 def import_tf1(
     checkpoint: Annotated[Path, typer.Argument(help="Its prefix, its .index file, or its folder.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The .keras file to write.")],
+    out: options.KerasFile,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Convert a TensorFlow 1 checkpoint of Ameen's LeNet or VGGNet."""
-    if out.suffix != ".keras" or out.is_dir():
-        raise InputError(f"--out must name a file that ends in .keras, not {out}.")
-    refuse_to_replace([out], overwrite)
+    options.check_keras_file(out, overwrite)
     runner.start_backend(tensorflow_only=True)
     import capsnet_gtsrb._api as api
+    from pc_adv.core.keras_files import save_exactly
 
     model = api.import_ameen(checkpoint)
-    with staged(out) as temporary:
-        model.save(temporary)
-    if as_json:
-        display.print_json({"path": str(out), "model": model.kind})
-    else:
-        display.print_line(f"Wrote {out}, a {type(model).__name__}.")
+    save_exactly(model, out)
+    display.print_written(out, model.kind, f"a {type(model).__name__}", as_json)

@@ -58,7 +58,7 @@ def train(
     from capsnet_gtsrb.training.run import build_model, kind_of
     from capsnet_gtsrb.viewing import bounded, image_shape
     from pc_adv.core import backend
-    from pc_adv.core.results import interval
+    from pc_adv.core.cards import summary_of
     from pc_adv.core.training.settings import read_settings, require_start
 
     devices = backend.distribution_scope()
@@ -81,12 +81,4 @@ def train(
         with devices:
             victim = bounded(build_model(kind, training.classes, resolved, **shaping))
     run = api.train(victim, training, test, resolved, out=out, limit=limit, overwrite=overwrite, tune=bool(start))
-
-    accuracy, count = run.card["clean_accuracy"], run.card["clean_examples"]
-    summary = run.result.summary()
-    summary |= {"examples": count, "robust_examples": summary["examples"], "clean_accuracy": accuracy}
-    summary |= {"clean_interval": list(interval(round(accuracy * count), count))}
-    if as_json:
-        display.print_json({**summary, "run": str(run.folder)})
-    else:
-        display.print_accuracies({str(run.folder): summary})
+    display.print_run(run.folder, summary_of(run.card, run.result), as_json)

@@ -1,5 +1,6 @@
-"""The attacks on clouds beside `pc_adv.PGD`. All but `Patches`, `DropPoints` and `AddPoints` serve images too."""
+"""The attacks on clouds beside `pc_adv.PGD`. Those that come from `pc_adv.core` serve images too."""
 
+from pc_adv.attacks.carlini_wagner import CarliniWagner
 from pc_adv.attacks.patches import Patches
 from pc_adv.attacks.point_count import AddedPoints, AddPoints, DroppedPoints, DropPoints
 from pc_adv.core.attacks.apgd import APGD
@@ -16,6 +17,7 @@ __all__ = [
     "SPSA",
     "AddPoints",
     "AddedPoints",
+    "CarliniWagner",
     "DropPoints",
     "DroppedPoints",
     "Evolution",

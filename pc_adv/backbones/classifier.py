@@ -7,17 +7,15 @@ from typing import Any
 
 import keras
 
+from pc_adv.backbones.base import CloudClassifier, clouds_in_cache
 from pc_adv.backbones.point_layers import DeepSetsLayer, DSSLayer, PointNetLayer
-from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
 from pc_adv.core.dense_block import DenseBlock
-from pc_adv.core.errors import InputError, require_choice, require_count
+from pc_adv.core.errors import InputError, require_choice
 from pc_adv.core.fast_path import SurrogatePath, has_fast_path
 from pc_adv.core.smoothing import temperature_at
 from pc_adv.pooling.feature_map import FastPooling, FeatureMap
 from pc_adv.pooling.registry import describe_pooling, make_pooling
-
-_VALUES_PER_PIECE = 1 << 20  # One feature map of PointNet at 1024 points: 4 MB.
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ BACKBONES = {
 
 
 @keras.saving.register_keras_serializable("pc_adv")
-class PointCloudClassifier(keras.Model):
+class PointCloudClassifier(CloudClassifier):
     """Logits `[batch, classes]` for clouds `[batch, points, 3]` of any size.
 
     >>> PointCloudClassifier(40, backbone="pointnet", pooling="max")(keras.ops.zeros((2, 100, 3))).shape
@@ -67,14 +65,10 @@ class PointCloudClassifier(keras.Model):
         head_widths: Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(classes, points=points, **kwargs)
         require_choice("backbone", backbone, BACKBONES)
-        require_count("points", points)
-        self.class_names = tuple(classes) if isinstance(classes, Sequence) else None
-        self.class_count = len(classes) if isinstance(classes, Sequence) else classes
-        require_count("the number of classes", self.class_count, minimum=2)
         design = BACKBONES[backbone]
-        self.backbone, self.points = backbone, points
+        self.backbone = backbone
         self.widths = tuple(widths or design.widths)
         self.head_widths = tuple(design.head_widths if head_widths is None else head_widths)
 
@@ -86,12 +80,7 @@ class PointCloudClassifier(keras.Model):
         self.pooling = pooling
         self.head = [DenseBlock(width, design.head_activation) for width in self.head_widths]
         self.output_layer = keras.layers.Dense(self.class_count)
-        self.input_spec = keras.layers.InputSpec(ndim=3, axes={-1: 3})
         self.build((None, points, 3))
-
-    @property
-    def input_shape(self) -> tuple[None, None, int]:
-        return None, None, 3
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if self.built:
@@ -152,7 +141,7 @@ class PointCloudClassifier(keras.Model):
         """
         layers = self.point_layers[:-1] if fast and self._selects_points() else self.point_layers
         widest = max(layer.units for layer in layers or self.point_layers)
-        return max(1, _VALUES_PER_PIECE // (shape[0] * widest)) if backend.tuned_for_cpu() else None
+        return clouds_in_cache(shape[0] * widest)
 
     def _fast_pooling(self, points: int, training: bool) -> FastPooling:
         if has_fast_path(self.pooling):
@@ -160,19 +149,15 @@ class PointCloudClassifier(keras.Model):
         return lambda features: self.pooling(features.by_point(), training=training)
 
     def architecture(self) -> dict[str, Any]:
-        """The choices that a run stores, by the names that `pc-adv train` takes."""
         pooling, options = describe_pooling(self.pooling)
         sizes = {"widths": list(self.widths), "head_widths": list(self.head_widths)}
         return {"backbone": self.backbone, "pooling": pooling, "pooling_options": options, **sizes}
 
     def get_config(self) -> dict[str, Any]:
         return {
-            "name": self.name,
-            "trainable": self.trainable,
-            "classes": list(self.class_names) if self.class_names else self.class_count,
+            **super().get_config(),
             "backbone": self.backbone,
             "pooling": keras.saving.serialize_keras_object(self.pooling),
-            "points": self.points,
             "widths": list(self.widths),
             "head_widths": list(self.head_widths),
         }

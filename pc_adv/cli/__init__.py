@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pc_adv.cli import evaluate, export, predict, profile, train
+from pc_adv.cli import defences, evaluate, export, predict, profile, reproduce, train
 from pc_adv.core.commands import display, options, runner
 
 app = runner.make_app("Attack, harden and serve classifiers of 3D point clouds.")
@@ -13,6 +13,10 @@ app.command("merge")(evaluate.merge)
 app.command("predict")(predict.predict)
 app.command("export")(export.export)
 app.command("profile")(profile.profile)
+app.command("reproduce")(reproduce.reproduce)
+app.command("defend")(defences.defend)
+app.command("train-upsampler")(defences.train_upsampler)
+app.command("import")(defences.import_weights)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.commands import display
 from pc_adv.core.examples import Examples
 from pc_adv.core.files import new_run_folder
-from pc_adv.core.pictures import one_of_each_class, save_figure
+from pc_adv.core.pictures import attack_title, one_of_each_class, save_figure
 from pc_adv.core.terminal import tell
 from pc_adv.core.victims import Victim
 from pc_adv.pictures import PICTURE_FILE, Row, attack_figure
@@ -69,7 +69,7 @@ def run_demo(
         )
         rows.append(Row(f"Attacked after\n{title.lower()}", outcome.adversarial, outcome.predictions))
     picture, headline = out / PICTURE_FILE, results[titles[-1]]
-    save_figure(attack_figure(shown, rows, headline.settings), picture)
+    save_figure(attack_figure(shown, rows, attack_title(headline.settings)), picture)
 
     if as_json:
         extras = {"plain": results[_PLAIN].summary(), "synthetic": True, "run": str(out), "picture": str(picture)}

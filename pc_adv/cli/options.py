@@ -1,13 +1,21 @@
 """Flags that say which clouds to use."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from pc_adv.core.examples import Examples
+    from pc_adv.core.victims import Victim
 
 DATA_HELP = (
     "modelnet40 or modelnet10 (downloaded once), shapes (synthetic), a folder in a published layout or with "
     "one subfolder for each class, or an .h5 or .npz file with data and label."
 )
+TestData = Annotated[str, typer.Option(help=DATA_HELP + " Its test split is used, or all of it if it has none.")]
+Points = Annotated[
+    int | None, typer.Option(min=2, help="Points a cloud. By default the model's own; all, for a lone file.")
+]
 FolderUp = Annotated[
     str | None,
     typer.Option(
@@ -19,3 +27,15 @@ Variant = Annotated[
     str | None,
     typer.Option(help="ScanObjectNN's: obj_bg (the default), obj_only, pb_t25, pb_t25_r, pb_t50_r or pb_t50_rs."),
 ]
+
+
+def load_for_model(
+    model: str, victim: "Victim", data: str, points: int | None, up: str | None, variant: str | None
+) -> "Examples":
+    """The data as the model takes it, with a warning if it was trained on it."""
+    from pc_adv.core.commands.evaluations import warn_of_training_data
+    from pc_adv.fitting import load_for
+
+    examples = load_for(victim, data, points=points, up=up and up.lower(), variant=variant)
+    warn_of_training_data(model, examples)
+    return examples

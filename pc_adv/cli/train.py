@@ -14,7 +14,12 @@ from pc_adv.core.errors import InputError
 
 def train(
     data: Annotated[str | None, typer.Option(help=DATA_HELP + " Without it, a demo runs on synthetic shapes.")] = None,
-    backbone: Annotated[str | None, typer.Option(help="pointnet (the default), deepsets or dss.")] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(
+            help="pointnet (the default), deepsets or dss, with any pooling; or pointnet-tnet, pointnet2 or gvg."
+        ),
+    ] = None,
     pooling: Annotated[
         str | None,
         typer.Option(
@@ -28,7 +33,7 @@ def train(
     recipe: Annotated[
         str | None,
         typer.Option(
-            help="fast (the default), paper, plain, tune (with --from), or a run's settings.json to repeat it."
+            help="fast (the default), paper, plain, growing, tune (with --from), or a run's settings.json to repeat it."
         ),
     ] = None,
     epochs: options.Epochs = None,
@@ -49,6 +54,7 @@ def train(
     precision: options.TrainingPrecision = None,
     seed: options.TrainingSeed = None,
     limit: options.Limit = None,
+    attack_limit: options.AttackLimit = None,
     up: FolderUp = None,
     variant: Variant = None,
     out: options.RunFolder = None,
@@ -75,6 +81,7 @@ def train(
     import pc_adv._api as api
     from pc_adv.cli import demo
     from pc_adv.core import backend
+    from pc_adv.core.cards import summary_of
     from pc_adv.core.training.settings import read_settings, require_start
     from pc_adv.fitting import cloud_shape
     from pc_adv.training.architecture import build_classifier, choose_architecture
@@ -100,8 +107,8 @@ def train(
         fixed_points, columns = cloud_shape(model)
         usual_points = fixed_points or usual_points or (None if Path(str(data)).is_file() else model.points)
     else:
-        architecture = choose_architecture(demo.ARCHITECTURE if is_demo else stored.get("model", {}), backbone, pooling)
-        architecture["pooling_options"] |= given_options
+        usual = demo.ARCHITECTURE if is_demo else stored.get("model", {})
+        architecture = choose_architecture(usual, backbone, pooling, given_options)
         build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.
         columns = 3
 
@@ -116,11 +123,18 @@ def train(
     if not start:
         with devices:
             model = api.Victim(build_classifier(architecture, training.classes, training.shape[0], resolved.seed))
-    run = api.train(model, training, test, resolved, out=out, limit=limit, overwrite=overwrite, tune=bool(start))
-    if as_json:
-        display.print_json({**run.result.summary(), "run": str(run.folder)})
-    else:
-        display.print_accuracies({str(run.folder): run.result.summary()})
+    run = api.train(
+        model,
+        training,
+        test,
+        resolved,
+        out=out,
+        limit=limit,
+        attack_limit=attack_limit,
+        overwrite=overwrite,
+        tune=bool(start),
+    )
+    display.print_run(run.folder, summary_of(run.card, run.result), as_json)
 
 
 def _parse_options(text: str | None) -> dict[str, Any]:

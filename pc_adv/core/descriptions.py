@@ -2,8 +2,8 @@
 
 from typing import Any
 
-_TITLES = {"simba": "SimBA", "square": "Square", "patches": "Patch search", "evolution": "Evolution"}
-_STEPPED_TITLES = {"drop": "Saliency in {} rounds", "add": "Copied points under PGD-{}"}
+_TITLES = {"cw": "C&W", "simba": "SimBA", "square": "Square", "patches": "Patch search", "evolution": "Evolution"}
+_STEPPED_TITLES = {"drop": "Saliency in {} rounds", "add": "Copied points under PGD-{}", "gather": "Gather PGD-{}"}
 
 
 def describe_threat(threat: dict[str, Any]) -> str:
@@ -22,9 +22,13 @@ def attack_name(attack: dict[str, Any]) -> str:
 
 def describe_attack(attack: dict[str, Any]) -> str:
     """Its name, and whatever sets it apart from a plain run."""
+    if attack["name"] == "gather":
+        aim = f"Equation 6, {attack['rounds']} values of beta" if attack["objective"] == "adv" else "the gather loss"
+        return f"PGD-{attack['steps']} on {aim}"
     details = {
         f"{attack.get('queries', 0):,} queries": "queries" in attack,
         "momentum": attack.get("momentum") and attack["name"] == "pgd",
+        f"{attack.get('rounds')} values of lambda": attack["name"] == "cw",
         f"{attack.get('targets')} targets": attack.get("targets"),
         f"{attack.get('restarts')} starts": attack.get("restarts", 1) > 1,
         f"{attack.get('draws')} draws a gradient": (attack.get("draws") or 1) > 1,
@@ -34,7 +38,17 @@ def describe_attack(attack: dict[str, Any]) -> str:
     loss = (
         f" on the {attack['loss'].replace('scaled-', 'scaled ').replace('dlr', 'DLR loss')}" if "loss" in attack else ""
     )
-    return ", ".join([attack_name(attack) + loss, *(detail for detail, applies in details.items() if applies)])
+    own = ", ".join([attack_name(attack) + loss, *(detail for detail, applies in details.items() if applies)])
+    return "; then ".join([own, *map(describe_attack, attack.get("then", ()))])
+
+
+def describe_attacker(model: dict[str, Any]) -> str | None:
+    """What the attacker knew, from a result's description of a model. None if it has no defence."""
+    if "defence" not in model:
+        return None
+    if model["attacker"] == "oblivious":
+        return f"The attacker was oblivious: it ignored {model['defence']}, which flatters the defence."
+    return f"The attacker was adaptive: it knew of {model['defence']}."
 
 
 def describe_accuracy(accuracy: float, interval: list[float]) -> str:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pc_adv.core.attacks.adaptive import adapted
 from pc_adv.core.attacks.base import Attack, Outcome, classify, run_attack
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
@@ -29,7 +30,8 @@ def evaluate(
     """Classify every example and, given an attack and a threat, attack it.
 
     Where both the model and the data name their classes, labels are matched by name. A model that turns out to be
-    random is attacked with averaged gradients, and judged by a vote.
+    random is attacked with averaged gradients, and judged by a vote. A defended one also meets the adaptive attacks
+    that it declares, unless it is given as `victim.oblivious()`.
 
     Args:
         seed: With an example's position in its data set, it decides that example's random draws.
@@ -44,6 +46,7 @@ def evaluate(
     refuse_finished(folder, overwrite)
     examples = examples.relabelled(victim.class_names)
     victim.detect_randomness(examples.inputs(slice(2)))
+    attack = attack and adapted(attack, victim)
 
     def measure(batch: Examples) -> Arrays:
         if attack is None or threat is None:

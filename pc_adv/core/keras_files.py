@@ -16,6 +16,15 @@ _WEIGHTS_MEMBER = "model.weights.h5"
 _HUGE_KERNEL = 1 << 24
 
 
+def save_exactly(model: keras.Model, path: Path) -> None:
+    """Save an ordinary `.keras` file, which is compact only if that changes no weight."""
+    if all(values.size < _HUGE_KERNEL and np.array_equal(_narrowed(values), values) for values in model.get_weights()):
+        save_compact(model, path)
+        return
+    with staged(path) as temporary:
+        model.save(temporary)
+
+
 def save_compact(model: keras.Model, path: Path) -> None:
     """Save an ordinary `.keras` file with its kernels in 16 bits. Keras widens them again on loading.
 

@@ -1,7 +1,7 @@
 """An experiment's finished cells, stored as they come so that a killed experiment resumes."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ class Records:
     """The cells in `folder`. Stored ones are reused only if they were made with the same `settings`."""
 
     def __init__(self, folder: Path, settings: dict[str, Any], *, overwrite: bool = False) -> None:
-        self._path, self.settings = folder / RECORDS_FILE, settings
+        self.folder, self._path, self.settings = folder, folder / RECORDS_FILE, settings
         self._cells: dict[str, Any] = {}
         if self._path.exists() and not overwrite:
             stored = read_json(self._path)
@@ -25,10 +25,22 @@ class Records:
                     "Choose another --out, or pass --overwrite to replace it."
                 )
             self._cells = stored["cells"]
-        self._save()
+        else:
+            self._save()
+
+    @classmethod
+    def read(cls, folder: Path) -> "Records":
+        """Those that `folder` holds, whatever their settings."""
+        return cls(folder, read_json(folder / RECORDS_FILE)["settings"])
 
     def __contains__(self, key: str) -> bool:
         return key in self._cells
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._cells[key]
 
     def cell(self, key: str, measure: Callable[[], Any]) -> Any:
         """The stored value, after measuring and storing it if there is none."""

@@ -1,7 +1,9 @@
 """Reading the variables of a TensorFlow 1 checkpoint. No graph is loaded, so no code runs."""
 
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,3 +41,21 @@ class Checkpoint:
             return np.asarray(self._reader.get_tensor(name))
         except (tf.errors.OpError, IndexError) as error:
             raise InputError(f"The .data file of {self.prefix} is missing, damaged or cut off.") from error
+
+
+def check_shapes(weights: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], complaint: str) -> None:
+    """Refuse stored variables that lack one of these weights. Axes of size 1, a convolution's, do not count."""
+    for name, weight in weights.items():
+        if name not in shapes:
+            raise InputError(f"{complaint}: it has no {name}.")
+        if [size for size in shapes[name] if size != 1] != [size for size in weight.shape if size != 1]:
+            raise InputError(f"{complaint}: its {name} has shape {shapes[name]}, not {tuple(weight.shape)}.")
+
+
+def assign_all(
+    weights: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], read: Callable[[str], np.ndarray], complaint: str
+) -> None:
+    """Set each weight to the stored variable of its name."""
+    check_shapes(weights, shapes, complaint)
+    for name, weight in weights.items():
+        weight.assign(read(name).reshape(weight.shape))

@@ -77,6 +77,10 @@ class NormBall(Threat):
         """The step of unit norm that gains most along `gradient`. Non-finite entries count as zero."""
         return self._on_free_channels(self._steepest, ops.where(ops.isfinite(gradient), gradient, 0))
 
+    def free_part(self, values: Tensor) -> Tensor:
+        """`values` with zeros in the channels that may not change."""
+        return self._on_free_channels(lambda free: free, values)
+
     def random_start(self, clean: Tensor, seeds: Tensor) -> Tensor:
         """A uniform draw from the ball around each example, decided by its own seed (`[batch, 2]`, int32)."""
 

@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
+from pc_adv.core.defences import defence_of
 from pc_adv.core.errors import InputError, NoGradientError, UndeclaredProbabilitiesError, first_line, require_choice
 from pc_adv.core.fast_path import HasFastPath, Probes, has_fast_path, probe_path_of, surrogate_paths_of
 from pc_adv.core.functions import HostFunction, on_host_if_needed
@@ -39,6 +40,8 @@ class Victim:
     Attributes:
         queries: How many examples the model has been run on.
         is_random: Whether `detect_randomness` has seen it answer differently to the same input.
+        defence: What the model says of its defence, if it has one.
+        is_oblivious: Whether attacks ignore that defence.
     """
 
     def __init__(
@@ -64,11 +67,13 @@ class Victim:
         self.class_names = tuple(names) if names else None
         self.queries = 0
         self.is_random = False
+        self.defence, self.is_oblivious = defence_of(model), False
         self._forward = partial(model, training=False) if isinstance(model, keras.Layer) else model
         # A function's first batch shows whether it can be compiled.
         self._is_untried = not (isinstance(model, keras.Layer) or getattr(model, "is_graph", False))
         self._host: HostFunction | None = None
         self._pools_by_maximum: bool | None = None
+        self._undefended: Victim | None = None
         self._fast = fast
         self._fast_model = cast(HasFastPath, model) if fast and has_fast_path(model) else None
         self._compiled: dict[Hashable, Callable[..., Any]] = {}
@@ -92,7 +97,16 @@ class Victim:
     @property
     def suits_xla(self) -> bool:
         """Whether to compile with XLA where that is a choice. Someone else's layers may not allow it."""
-        return self._fast_model is not None and backend.uses_xla()
+        return self._is_all_ours and backend.uses_xla()
+
+    @property
+    def searched(self) -> "Victim":
+        """What attacks search on: this victim, unless an oblivious attacker takes another for it."""
+        return self._undefended if self.is_oblivious and self._undefended else self
+
+    @property
+    def _is_all_ours(self) -> bool:
+        return self._fast_model is not None and not getattr(self.model, "has_foreign_layers", False)
 
     @property
     def sha256(self) -> str | None:
@@ -108,6 +122,13 @@ class Victim:
         """This victim if it has that precision, or else a twin that has."""
         require_precision(precision)
         return self if precision == self.precision else self._twin(precision=precision)
+
+    def oblivious(self) -> "Victim":
+        """A twin that is attacked as if it had no defence, and judged with it. The figures flatter the defence."""
+        if not self.defence:
+            raise InputError("--oblivious ignores a model's defence, but this one declares none. Leave it out.")
+        undefended = self.defence.undefended
+        return self._twin(is_oblivious=True, _undefended=undefended and undefended.searching_in(self.precision))
 
     def declared_as(self, outputs: str) -> "Victim":
         """A twin whose scores are taken to be of this kind."""
@@ -129,6 +150,8 @@ class Victim:
             "bounds": self.bounds and list(self.bounds),
         }
         described |= {"is_random": True} if self.is_random else {}
+        if self.defence:
+            described |= {"defence": self.defence.name, "attacker": "oblivious" if self.is_oblivious else "adaptive"}
         described |= {"search_precision": self.precision} if self.precision != "float32" else {}
         return described | ({"address": self.model.address} if hasattr(self.model, "address") else {})
 
@@ -161,6 +184,10 @@ class Victim:
         self.queries += len(inputs)
         self._check_scores(scores)
         return scores
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The model's scores inside compiled code. Call `scores` once before, which finds out how a function runs."""
+        return self._forward(inputs)
 
     def predictions(self, inputs: np.ndarray) -> np.ndarray:
         """The model's labels for a batch. A random model's are a vote."""
@@ -255,7 +282,7 @@ class Victim:
         """The names of the model's other backward passes. Someone else's has "smooth" if it pools by a maximum."""
         if own := self._fast and surrogate_paths_of(self.model):
             return tuple(own)
-        if self._fast_model or self._host:
+        if self._is_all_ours or self._host:
             return ()
         if self._pools_by_maximum is None:
             self._pools_by_maximum = backend.pools_by_maximum(self._forward, inputs)

@@ -9,9 +9,9 @@ import keras
 import numpy as np
 
 from pc_adv.backbones.classifier import PointCloudClassifier
+from pc_adv.core.cards import trainable_parameters
 from pc_adv.core.errors import InputError
 from pc_adv.core.profiling import profile
-from pc_adv.core.training.run import trainable_parameters
 from pc_adv.core.victims import Victim
 from pc_adv.data.datasets import PAPER_POINTS
 from pc_adv.fitting import cloud_shape, synthetic_clouds

@@ -5,13 +5,29 @@ from typing import Any
 
 import keras
 
-from pc_adv.backbones.classifier import PointCloudClassifier
-from pc_adv.core.errors import InputError
+from pc_adv.backbones.base import CloudClassifier
+from pc_adv.backbones.classifier import BACKBONES, PointCloudClassifier
+from pc_adv.core.errors import InputError, require_choice
+from pc_adv.gvg import GvGPointNet2
+from pc_adv.pointnet import PointNet, PointNet2
 from pc_adv.pooling.registry import make_pooling
 
+# Published networks, which are built whole and have no choice of pooling.
+NETWORKS: dict[str, type[CloudClassifier]] = {
+    network.backbone: network for network in (PointNet, PointNet2, GvGPointNet2)
+}
 
-def choose_architecture(stored: dict[str, Any], backbone: str | None, pooling: str | None) -> dict[str, Any]:
-    """`stored`, as `PointCloudClassifier.architecture` gives it, with the user's choices over it."""
+
+def choose_architecture(
+    stored: dict[str, Any], backbone: str | None, pooling: str | None, pooling_options: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """`stored`, as a classifier's `architecture` gives it, with the user's choices over it."""
+    name = (backbone or stored.get("backbone", "pointnet")).lower()
+    require_choice("backbone", name, [*BACKBONES, *NETWORKS])
+    if name in NETWORKS:
+        if pooling_options or (pooling or "max").lower() != "max":
+            raise InputError(f"{name} always pools by the maximum. A pooling is for {', '.join(BACKBONES)}.")
+        return {"backbone": name}
     chosen: dict[str, Any] = {
         "backbone": "pointnet",
         "pooling": "deepsym",
@@ -24,18 +40,18 @@ def choose_architecture(stored: dict[str, Any], backbone: str | None, pooling: s
         raise InputError(f"A settings file never imports code. To use its pooling, add --pooling {chosen['pooling']}.")
     if pooling and pooling.lower() != chosen["pooling"].lower():
         chosen |= {"pooling": pooling, "pooling_options": {}}
-    if backbone:
-        if backbone.lower() != stored.get("backbone", backbone.lower()):  # Those widths were another backbone's.
-            chosen |= {"widths": None, "head_widths": None}
-        chosen["backbone"] = backbone.lower()
-    return chosen
+    if name != stored.get("backbone", name):  # Those widths were another backbone's.
+        chosen |= {"widths": None, "head_widths": None}
+    return chosen | {"backbone": name, "pooling_options": chosen["pooling_options"] | (pooling_options or {})}
 
 
 def build_classifier(
     architecture: dict[str, Any], classes: int | Sequence[str], points: int, seed: int
-) -> PointCloudClassifier:
+) -> CloudClassifier:
     """A new model whose initial weights depend only on the seed."""
     keras.utils.set_random_seed(seed)
+    if architecture["backbone"] in NETWORKS:
+        return NETWORKS[architecture["backbone"]](classes, points=points)
     return PointCloudClassifier(
         classes,
         backbone=architecture["backbone"],

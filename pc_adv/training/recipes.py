@@ -25,6 +25,7 @@ class CloudRecipe(Recipe):
         jitter: The standard deviation of the noise on each coordinate.
         coarse_points: In the first epochs each step sees this many of a cloud's points, freshly drawn.
         coarse_share: The share of the epochs, rounded down, that does so.
+        doubled_share: The share of the epochs that comes next, and sees twice as many.
     """
 
     domain = "clouds"
@@ -32,6 +33,7 @@ class CloudRecipe(Recipe):
     jitter: float
     coarse_points: int
     coarse_share: float
+    doubled_share: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,13 +42,16 @@ class CloudRecipe(Recipe):
         require_number("jitter", self.jitter)
         require_count("coarse_points", self.coarse_points)
         require_number("coarse_share", self.coarse_share, below=1)
+        require_number("doubled_share", self.doubled_share, below=1)
 
     def threat(self, shape: tuple[int, ...] = ()) -> NormBall:
         return coordinate_ball(self.norm, self.epsilon, shape[-1] if shape else 3)
 
     def epoch_shape(self, epoch: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-        is_coarse = epoch < self.epochs_in(self.coarse_share)
-        return (min(shape[0], self.coarse_points), *shape[1:]) if is_coarse else shape
+        for factor, share in ((1, self.coarse_share), (2, self.coarse_share + self.doubled_share)):
+            if epoch < self.epochs_in(share):
+                return min(shape[0], factor * self.coarse_points), *shape[1:]
+        return shape
 
     def augment(self, inputs: np.ndarray, epoch: int, step: int, random: np.random.Generator) -> np.ndarray:
         points = self.epoch_shape(epoch, inputs.shape[1:])[0]
@@ -94,13 +99,15 @@ _FAST = replace(
     coarse_share=0.85,
 )
 _PLAIN = replace(_FAST, name="plain", epsilon=0.0, jitter=0.01)
+# For PointNet++ and GvG, whose cost grows with the square of the point count.
+_GROWING = replace(_PLAIN, name="growing", epochs=28, batch_size=16, coarse_share=0.75, doubled_share=0.22)
 # On all points from the start, since someone else's model may depend on their number.
 _TUNE = replace(_FAST, name="tune", epochs=5, learning_rate=1e-3, clean_share=0.0, coarse_share=0.0)
-RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _TUNE)}
+RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _GROWING, _TUNE)}
 
 
 def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
-    """A named recipe ("fast", "paper", "plain" or "tune") or the one that a run stored, with some settings changed.
+    """A named recipe ("fast", "paper", "plain", "growing" or "tune") or the one that a run stored, with some changes.
 
     Changing `steps` alone rescales a fixed `step_size`, so that the attack still travels as far.
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import keras
 
-from pc_adv.backbones.classifier import PointCloudClassifier
+from pc_adv.backbones.base import CloudClassifier
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
 from pc_adv.core.threats import NormBall
@@ -32,6 +32,7 @@ def train(
     callbacks: Sequence[keras.callbacks.Callback] = (),
     overwrite: bool = False,
     tune: bool = False,
+    attack_limit: int | None = None,
 ) -> Run:
     """Train `model` in place, store it, and attack the stored weights with PGD-200. A killed run resumes.
 
@@ -46,6 +47,7 @@ def train(
         callbacks: Passed to `fit`. They see `val_accuracy` and `val_robust_accuracy`.
         overwrite: Replace the run that is in `out`.
         tune: `model` is already trained. If the data has other classes, a copy with a new head is trained instead.
+        attack_limit: Attack only a seeded sample of the test examples.
     """
     recipe = get_recipe(recipe) if isinstance(recipe, str) else recipe
     if len(training.shape) != 2 or training.shape[1] < 3:
@@ -59,9 +61,9 @@ def train(
         raise InputError(
             f"The model takes exactly {fixed_points} points, but the recipe starts on fewer. Set its coarse_share to 0."
         )
-    if isinstance(model, PointCloudClassifier):
+    if isinstance(model, CloudClassifier):
         architecture = model.architecture()
-        name = f"{model.backbone}-{architecture['pooling'].rpartition(':')[2]}"
+        name = "-".join(architecture[key].rpartition(":")[2] for key in ("backbone", "pooling") if key in architecture)
     else:
         architecture, name = {"class": type(model).__name__}, "model"
     return run_training(
@@ -77,4 +79,5 @@ def train(
         callbacks=callbacks,
         overwrite=overwrite,
         tune=tune,
+        attack_limit=attack_limit,
     )

@@ -12,8 +12,8 @@ from capsnet_gtsrb.data.images import to_inputs
 from capsnet_gtsrb.layers.equalisation import LocalEqualisation
 from capsnet_gtsrb.models.ameen import match_variables
 from capsnet_gtsrb.training.run import MODELS
+from pc_adv.core.cards import trainable_parameters
 from pc_adv.core.tf1_checkpoints import Checkpoint
-from pc_adv.core.training.run import trainable_parameters
 from tests.helpers import outputs_and_gradients, process
 from tests.signs.helpers import noise
 

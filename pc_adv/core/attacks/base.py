@@ -125,7 +125,7 @@ def attack_classified(
     standing = clean_predictions == labels
     if standing.any():
         clean = inputs[standing]
-        found = attack.search(victim, threat, clean, labels[standing].astype("int32"), seeds[standing])
+        found = attack.search(victim.searched, threat, clean, labels[standing].astype("int32"), seeds[standing])
         adversarial[standing] = threat.enforce(victim, clean, found.inputs)
         predictions[standing] = threat.classify(victim, adversarial[standing])
         queries[standing] = found.queries

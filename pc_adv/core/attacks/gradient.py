@@ -2,11 +2,10 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
@@ -21,6 +20,9 @@ from pc_adv.core.threats import NormBall, Threat
 from pc_adv.core.victims import Victim
 
 _DRAWS_IF_RANDOM = 8
+# From a run's number, the examples that still hold and what the last run found for them, to a value for each that
+# steers this run's gradient. None ends the search.
+Aims = Callable[[int, np.ndarray, np.ndarray], np.ndarray | None]
 
 
 class Iterate(NamedTuple):
@@ -86,24 +88,21 @@ class GradientAttack(Attack):
     def search(
         self, victim: Victim, threat: Threat, inputs: np.ndarray, labels: np.ndarray, seeds: np.ndarray
     ) -> Candidates:
-        ball = require_ball(self, threat)
         if self.surrogate and self.surrogate not in victim.surrogates(inputs):
             raise InputError(f"This model has nothing that a {self.surrogate} backward pass changes. Use apgd.")
-        # The radius is an input of the compiled loop, so that a curve over radii compiles once.
-        key = (self, _with_radius(ball, 0.0), victim.precision, victim.is_random)
-        loop = partial(victim.run_compiled, key, partial(self._best_iterate, victim, ball))
+        ball = require_ball(self, threat)
+        loop, aims = self._loop(victim, ball), self._aims(victim, inputs, labels)
         best, record = inputs.copy(), np.full(len(inputs), -np.inf)
         queries, rows = np.full(len(inputs), int(self.targets > 0)), np.arange(len(inputs))
-        for run, (_, targets) in enumerate(product(range(self.restarts), self._targets(victim, inputs, labels))):
+        found, run = inputs, 0
+        while len(rows) and (aim := aims(run, rows, found)) is not None:
             radius, own_seeds = np.full(len(rows), ball.epsilon, np.float32), seeds[rows] ^ np.int32(run)
-            found, lead, passes, fooled = loop(inputs[rows], labels[rows], targets[rows], own_seeds, radius)
+            found, lead, passes, fooled = loop(inputs[rows], labels[rows], aim, own_seeds, radius)
             closer = (lead > record[rows]) | fooled
             best[rows[closer]], record[rows[closer]] = found[closer], lead[closer]
             queries[rows] += passes * self._draws(victim)
             victim.queries += int(passes.sum()) * self._draws(victim)
-            rows = rows[~fooled]
-            if len(rows) == 0:
-                break
+            rows, found, run = rows[~fooled], found[~fooled], run + 1
         return Candidates(best, queries)
 
     def last_iterate(self, victim: Victim, threat: NormBall, clean: Tensor, labels: Tensor, seeds: Tensor) -> Tensor:
@@ -115,6 +114,11 @@ class GradientAttack(Attack):
             return step(state, zeros + ops.cast(number, "int32"), clean, labels, zeros + ANY_CLASS)[1:]
 
         return ops.fori_loop(0, self.steps, advance, (start, *self._first_memory(start)))[0]
+
+    def _loop(self, victim: Victim, ball: NormBall) -> Callable[..., Any]:
+        # The radius is an input of the compiled loop, so that a curve over radii compiles once.
+        key = (self, _with_radius(ball, 0.0), victim.precision, victim.is_random)
+        return partial(victim.run_compiled, key, partial(self._best_iterate, victim, ball))
 
     def _best_iterate(
         self,
@@ -157,20 +161,26 @@ class GradientAttack(Attack):
     def _draws(self, victim: Victim) -> int:
         return self.draws or (_DRAWS_IF_RANDOM if victim.is_random else 1)
 
-    def _targets(self, victim: Victim, inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """A row of classes for each run."""
-        if not self.targets:
-            return np.full((1, len(inputs)), ANY_CLASS, np.int32)
-        scores = victim.scores(inputs).copy()
-        scores[np.arange(len(labels)), labels] = -np.inf
-        return np.argsort(-scores, axis=1, kind="stable")[:, :-1][:, : self.targets].T.astype(np.int32)
+    def _aims(self, victim: Victim, inputs: np.ndarray, labels: np.ndarray) -> Aims:
+        """Here an aim is a target class."""
+        targets = np.full((1, len(inputs)), ANY_CLASS, np.int32)
+        if self.targets:
+            targets = likeliest_wrong_classes(victim, inputs, labels)[: self.targets]
+        return lambda run, rows, _: targets[run % len(targets), rows] if run < self.restarts * len(targets) else None
+
+    def _gradient_function(self, victim: Victim, shape: Sequence[int]) -> Callable[..., Tensors]:
+        """From inputs, labels, aims and the share of the steps that is done, to the logits and the gradient."""
+        return victim.gradient_function(
+            LOSSES[self.loss], shape, victim.precision, surrogate=self.surrogate, straight_through=self.straight_through
+        )
+
+    def _loss(self, logits: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
+        """The loss that `_move` sees."""
+        return LOSSES[self.loss](logits, labels, aims)
 
     def _step_function(self, victim: Victim, threat: NormBall, like: Tensor) -> Callable[..., Tensors]:
         """A function from the inputs and memory to the logits, followed by the next inputs and memory."""
-        loss, draws = LOSSES[self.loss], self._draws(victim)
-        once = victim.gradient_function(
-            loss, like.shape[1:], victim.precision, surrogate=self.surrogate, straight_through=self.straight_through
-        )
+        once, draws = self._gradient_function(victim, like.shape[1:]), self._draws(victim)
 
         def step(state: Tensors, number: Tensor, clean: Tensor, labels: Tensor, targets: Tensor) -> Tensors:
             number = ops.cast(number, "float32")
@@ -186,10 +196,17 @@ class GradientAttack(Attack):
             if draws > 1:
                 sums = ops.fori_loop(1, draws, lambda _, sums: tuple(map(ops.add, sums, draw())), (logits, gradient))
                 logits, gradient = (total / draws for total in sums)
-            iterate = Iterate(state[0], number, loss(logits, labels, targets), gradient, project)
+            iterate = Iterate(state[0], number, self._loss(logits, labels, targets), gradient, project)
             return logits, *self._move(threat, iterate, tuple(state[1:]))
 
         return step
+
+
+def likeliest_wrong_classes(victim: Victim, inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`[classes - 1, batch]`, the likeliest first."""
+    scores = victim.scores(inputs).copy()
+    scores[np.arange(len(labels)), labels] = -np.inf
+    return np.argsort(-scores, axis=1, kind="stable")[:, :-1].T.astype(np.int32)
 
 
 def _with_radius(ball: NormBall, radius: Tensor) -> NormBall:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from pc_adv.core.attacks.adaptive import further_attacks
 from pc_adv.core.attacks.apgd import APGD
 from pc_adv.core.attacks.base import Attack, Outcome, attack_classified, classify, example_seeds
 from pc_adv.core.attacks.estimation import SPSA
-from pc_adv.core.attacks.gradient import GradientAttack
 from pc_adv.core.attacks.pgd import ANNEALED, PGD
 from pc_adv.core.auditing.inspection import Inspection, gradient_faults
 from pc_adv.core.domains import Domain, OtherThreats
@@ -74,7 +74,7 @@ class Cascade:
         top_two = np.sort(victim.as_logits(victim.scores(inputs)), axis=1)[:, -2:]
         arrays["logit_gaps"] = top_two[:, 1] - top_two[:, 0]
         if inspection.gradients != "absent":
-            arrays["zero_gradients"], arrays["non_finite_gradients"] = gradient_faults(victim, inputs, labels)
+            arrays["zero_gradients"], arrays["non_finite_gradients"] = gradient_faults(victim.searched, inputs, labels)
         return arrays
 
     def _worst_case(self, run: Any, inputs: np.ndarray, clean: np.ndarray, is_right: np.ndarray) -> Arrays:
@@ -126,14 +126,15 @@ def plan_cascade(
         return replace(attack, straight_through=inspection.gradients == "straight-through")
 
     others = {name: (adapted(a), t) for name, (a, t) in domain.other_threats(victim, shape, threat, quick).items()}
-    white_box = map(adapted, _gradient_stages(inspection.surrogates, quick))
+    white_box = map(adapted, _gradient_stages(victim, inspection.surrogates, quick))
     check = domain.region_search(queries=200 if quick else 1000)
     return Cascade(threat, [*white_box, check], adapted(replace(ANNEALED, steps=10 if quick else 30)), vast, others)
 
 
-def _gradient_stages(surrogates: tuple[str, ...], quick: bool) -> list[GradientAttack]:
+def _gradient_stages(victim: Victim, surrogates: tuple[str, ...], quick: bool) -> list[Attack]:
     first = replace(ANNEALED, steps=10)
-    other_passes = [replace(ANNEALED, steps=30 if quick else 100, surrogate=name) for name in surrogates]
+    usual = replace(ANNEALED, steps=30 if quick else 100)
+    other_passes = [*(replace(usual, surrogate=name) for name in surrogates), *further_attacks(usual, victim)]
     if quick:
         return [first, *other_passes, replace(ANNEALED, steps=30, loss="margin", targets=2), ANNEALED]
     targeted = [replace(ANNEALED, steps=50, loss="margin", targets=5), APGD(loss="dlr", targets=3)]

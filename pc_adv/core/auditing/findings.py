@@ -141,6 +141,17 @@ def query_only(seen: Evidence) -> Finding | None:
     )
 
 
+def oblivious(seen: Evidence) -> Finding | None:
+    if seen.settings["model"].get("attacker") != "oblivious":
+        return None
+    return Finding(
+        "oblivious",
+        "The attacks ignored the model's defence, so this result says nothing about an attacker who knows it.",
+        f"The model is defended by {seen.settings['model']['defence']}.",
+        "Run the audit without --oblivious.",
+    )
+
+
 def black_box_stronger(seen: Evidence) -> Finding | None:
     broken = np.isin(seen.columns["broken_by"], seen.stages("queries"))
     if not (seen.inspection.is_white_box and _is_notable(broken)):
@@ -182,6 +193,7 @@ def large_radius_survivors(seen: Evidence) -> Finding | None:
 
 _CHECKS: list[Callable[[Evidence], Finding | None]] = [
     chance_accuracy,
+    oblivious,
     query_only,
     zero_gradients,
     non_finite_gradients,

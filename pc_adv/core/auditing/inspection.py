@@ -49,13 +49,13 @@ def inspect(victim: Victim, examples: Examples, channels: int | None) -> tuple[V
     classify(
         victim, inputs, np.full(len(inputs), examples.labels.max())
     )  # Refuses a foreign label now, not hours later.
-    gradients = _kind_of_gradients(victim, inputs, sample.labels)
+    gradients = _kind_of_gradients(victim.searched, inputs, sample.labels)
     return victim, Inspection(
         classes=classes,
         had_probabilities=victim.outputs != declared,
         randomness=randomness if victim.is_random else 0.0,
         gradients=gradients,
-        surrogates=victim.surrogates(inputs) if gradients in ("exact", "straight-through") else (),
+        surrogates=victim.searched.surrogates(inputs) if gradients in ("exact", "straight-through") else (),
         extent=float(np.ptp(victim.bounds or inputs[..., :channels])),
     )
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -9,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from pc_adv.core.checkpoints import shipped_cards
-from pc_adv.core.descriptions import describe_accuracy, describe_attack, describe_threat
+from pc_adv.core.descriptions import describe_accuracy, describe_attack, describe_attacker, describe_threat
 from pc_adv.core.terminal import printable
 
 _UNWRAPPED = 10_000  # In a pipe or a log, no cell is ever folded.
@@ -29,6 +30,14 @@ def print_json(content: dict[str, Any]) -> None:
 
 def print_line(text: str) -> None:
     _console().print(printable(text), soft_wrap=True)
+
+
+def print_written(path: Path, kind: str, in_words: str, as_json: bool) -> None:
+    """Report a model file that a command has saved."""
+    if as_json:
+        print_json({"path": str(path), "model": kind})
+    else:
+        print_line(f"Wrote {path}, {in_words}.")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -56,8 +65,22 @@ def print_accuracies(summaries: dict[str, dict[str, Any]]) -> None:
     if attack := settings["attack"]:
         threat = describe_threat(settings["threat"])
         print_line(f"Attack: {describe_attack(attack)}, {threat}. A stronger attack may find more.")
+        _print_attacker(settings)
     if settings["model"].get("is_random"):
         print_line("The model is random, so each label is a vote over several passes.")
+
+
+def print_run(folder: Path, summary: dict[str, Any], as_json: bool) -> None:
+    """The figures of a model that a command has stored in `folder`."""
+    if as_json:
+        print_json({**summary, "run": str(folder)})
+    else:
+        print_accuracies({str(folder): summary})
+
+
+def _print_attacker(settings: dict[str, Any]) -> None:
+    if sentence := describe_attacker(settings["model"]):
+        print_line(sentence)
 
 
 def _accuracy(summary: dict[str, Any], kind: str) -> str:
@@ -79,6 +102,7 @@ def print_audit(summary: dict[str, Any]) -> None:
         print_line("Warning, {code}: {message} {evidence} {remedy}".format(**warning))
     settings, is_weak = summary["settings"], any(warning["weakens_result"] for warning in summary["warnings"])
     print_line("")
+    _print_attacker(settings)
     print_line(
         f"At most {_accuracy(summary, 'robust')} of {summary['examples']:,} examples of {settings['data']['name']} "
         f"hold at {describe_threat(settings['threat'])}. That is {'weak evidence' if is_weak else 'no guarantee'}."
@@ -106,4 +130,4 @@ def _card_row(name: str, card: dict[str, Any]) -> list[str]:
         f"{card[f'{kind}_accuracy']:.1%} of {card[f'{kind}_examples']:,}" if f"{kind}_accuracy" in card else ""
         for kind in ("clean", "pgd", "audit")
     )
-    return [name, card["data"]["name"], *figures, describe_threat(card["pgd_threat"])]
+    return [name, card["data"]["name"], *figures, describe_threat(card["pgd_threat"]) if "pgd_threat" in card else ""]

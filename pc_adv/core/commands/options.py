@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pc_adv.core.errors import InputError
-from pc_adv.core.files import read_names
+from pc_adv.core.files import read_names, refuse_to_replace
 
 if TYPE_CHECKING:
     from pc_adv.core.victims import Victim
@@ -60,6 +60,10 @@ Queries = Annotated[int | None, typer.Option(min=1, help="A score-based attack's
 Shard = Annotated[
     str | None, typer.Option(metavar="I/N", help="Do only this share of the work, and leave it in --out for merge.")
 ]
+Oblivious = Annotated[
+    bool, typer.Option("--oblivious", help="Attack a defended model as if it had no defence. It flatters the defence.")
+]
+AttackLimit = Annotated[int | None, typer.Option(min=1, help="Attack only a seeded sample of the test examples.")]
 Quick = Annotated[bool, typer.Option("--quick", help="Fewer and shorter attacks.")]
 MinRobust = Annotated[
     float | None,
@@ -83,6 +87,7 @@ ResultFolder = Annotated[
     Path | None,
     typer.Option("--out", metavar="DIR", help="Store results, adversarial inputs and a picture, and resume from it."),
 ]
+KerasFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The .keras file to write.")]
 Base = Annotated[
     Path, typer.Option("--out", metavar="BASE", help="The folder of versions. The next free one is written.")
 ]
@@ -117,6 +122,13 @@ def check_start(start: str | None, for_new_model: dict[str, Any], for_start: dic
     if stray := next(iter(given(**for_new_model if start else for_start)), None):
         reason = "shapes a new model, and --from has its own" if start else "describes the model of --from"
         raise InputError(f"--{stray.replace('_', '-')} {reason}. Leave it out.")
+
+
+def check_keras_file(out: Path, overwrite: bool) -> None:
+    """Refuse, before any work, an `--out` that a model cannot or must not be saved as."""
+    if out.suffix != ".keras" or out.is_dir():
+        raise InputError(f"--out must name a file that ends in .keras, not {out}.")
+    refuse_to_replace([out], overwrite)
 
 
 def open_victim(

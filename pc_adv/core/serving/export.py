@@ -55,6 +55,7 @@ def export_saved_model(victim: Victim, base: Path, interface: Interface) -> Path
     prepared = interface.prepare(tf.constant(interface.raw_sample))
     requests.append(Request(layout.RAW_SIGNATURE, interface.raw.name, interface.raw_sample, victim.scores(prepared)))
     description = {**victim.describe(), "class_names": victim.class_names, "points": victim.points}
+    description.pop("attacker", None)
 
     folder = base / str(max(layout.versions(base), default=0) + 1)
     # The server polls for numeric names, so it never sees the folder half-written or unchecked.

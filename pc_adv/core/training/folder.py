@@ -1,6 +1,5 @@
 """A run's folder: what it holds, and when it may be resumed or replaced."""
 
-from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +7,9 @@ from pc_adv.core.checkpoints import CARD_FILE, MODEL_FILE
 from pc_adv.core.errors import InputError
 from pc_adv.core.files import first_difference, numbered_names, read_json, remove, write_json
 from pc_adv.core.results import RESULT_FILE
-from pc_adv.core.training.recipe import Recipe
+from pc_adv.core.training.recipe import later_settings
 
 SETTINGS_FILE = "settings.json"
-_LATER_SETTINGS = {field.name: field.default for field in fields(Recipe) if field.default is not MISSING}
 
 
 class RunFolder:
@@ -49,7 +47,8 @@ class RunFolder:
         if self.card.exists():
             return f"holds a finished run. {cure}"
         stored = read_json(self.settings)
-        difference = first_difference({**stored, "recipe": _LATER_SETTINGS | stored.get("recipe", {})}, settings)
+        recipe = later_settings(settings["recipe"]) | stored.get("recipe", {})
+        difference = first_difference({**stored, "recipe": recipe}, settings)
         if difference and (self.state.exists() or "recipe" not in stored):
             return f"holds an unfinished run with other settings: {difference}. {cure}"
         return None

@@ -39,7 +39,7 @@ def fit(
     steps_per_epoch = math.ceil(len(training) / recipe.batch_size)
     with replicas.scope():
         trainer = AdversarialTrainer(victim, recipe, training.shape, steps_per_epoch)
-    state = TrainingState.restore(folder.state, trainer) if folder.state.exists() else TrainingState()
+    state = TrainingState.restore(folder.state, _variables(trainer)) if folder.state.exists() else TrainingState()
     first_epoch = len(state.history)
     if first_epoch:
         tell(f"Resuming {folder.path} after epoch {first_epoch} of {recipe.epochs}.")
@@ -101,7 +101,7 @@ class _Epochs(keras.callbacks.Callback):
         self.state.history.append({"epoch": epoch + 1, **row, "seconds": time.perf_counter() - self.started})
         if self._keeps(epoch):
             self.state.kept_epoch, self.state.kept_weights = epoch + 1, self.model.classifier.get_weights()
-        self.state.save(self.state_path, self.model)
+        self.state.save(self.state_path, _variables(self.model))
         self._report(self.state.history[-1])
 
     def _validate(self) -> dict[str, float]:
@@ -125,6 +125,10 @@ class _Epochs(keras.callbacks.Callback):
             f"Epoch {row['epoch']}/{self.params['epochs']}: loss {row['loss']:.3f}; "
             f"validation {row['val_accuracy']:.1%} clean{robust} ({row['seconds']:.0f} s)"
         )
+
+
+def _variables(trainer: AdversarialTrainer) -> list[keras.Variable]:
+    return [*trainer.classifier.variables, *trainer.optimizer.variables]
 
 
 def _merit(row: dict[str, float]) -> float:

@@ -13,6 +13,15 @@ _LARGE_VARIABLE = 1 << 22  # Beyond a processor's cache.
 _MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic, which lifts small singular values fastest.
 _SMALLEST_SCALE = 1e-3
+_WARM_UP_SHARE = 0.05
+
+
+def warmed_cosine(peak: float, steps: int) -> keras.optimizers.schedules.LearningRateSchedule:
+    """A learning rate that rises linearly over the first 5% of the steps, and falls to zero along a cosine."""
+    warm_up = int(_WARM_UP_SHARE * steps)
+    return keras.optimizers.schedules.CosineDecay(
+        0.0 if warm_up else peak, steps - warm_up, warmup_target=peak if warm_up else None, warmup_steps=warm_up
+    )
 
 
 class FusedAdam(keras.optimizers.Adam):

@@ -1,7 +1,8 @@
 """Training settings. A domain subclasses them to add its augmentation."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar
 
 import keras
@@ -13,11 +14,10 @@ from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_choice, require_count, require_number
 from pc_adv.core.precision import PRECISIONS
 from pc_adv.core.threats import NormBall, norm_ball
-from pc_adv.core.training.optimizers import FusedAdam
+from pc_adv.core.training.optimizers import FusedAdam, warmed_cosine
 
 # PointNet's schedule moves once in this many examples.
 _STAIR_EXAMPLES = 200_000
-_WARM_UP_SHARE = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,12 +113,7 @@ class Recipe:
         """The learning rate, as a Keras optimiser takes it."""
         if self.schedule != "cosine":
             return _Staircase(self) if self.schedule == "staircase" else self.learning_rate
-        steps = self.epochs * steps_per_epoch
-        warm_up = int(_WARM_UP_SHARE * steps)
-        start = 0.0 if warm_up else self.learning_rate
-        return keras.optimizers.schedules.CosineDecay(
-            start, steps - warm_up, warmup_target=self.learning_rate if warm_up else None, warmup_steps=warm_up
-        )
+        return warmed_cosine(self.learning_rate, self.epochs * steps_per_epoch)
 
     def norm_momentum(self, step: Tensor) -> Tensor:
         """Batch normalisation's momentum at this optimiser step."""
@@ -127,6 +122,13 @@ class Recipe:
         # A plain mean at first, so that even a very short run forgets the statistics' initial values.
         step = ops.cast(step, "float32")
         return ops.minimum(0.9, step / (step + 1))
+
+
+def later_settings(names: Collection[str]) -> dict[str, Any]:
+    """Those of these settings that older runs did not store, with the values that they ran with."""
+    kinds: list[type[Recipe]] = [Recipe, *Recipe.__subclasses__()]
+    known = (field for kind in kinds for field in fields(kind))
+    return {field.name: field.default for field in known if field.name in names and field.default is not MISSING}
 
 
 def _stairs(recipe: Recipe, step: Tensor) -> Tensor:

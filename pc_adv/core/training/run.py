@@ -10,9 +10,8 @@ import keras
 
 from pc_adv.core import backend, environment
 from pc_adv.core.attacks.base import classify
-from pc_adv.core.attacks.pgd import PGD
+from pc_adv.core.cards import card_figures, identity
 from pc_adv.core.errors import InputError
-from pc_adv.core.evaluation import evaluate
 from pc_adv.core.examples import Examples
 from pc_adv.core.files import write_json
 from pc_adv.core.keras_files import save_compact
@@ -92,27 +91,15 @@ def run_training(
         attacked = test.sample(attack_limit, recipe.seed)
         kept = f"Kept epoch {state.kept_epoch} as {path / folder.model.name}"
         tell(f"{kept}. Attacking {len(attacked):,} test examples with PGD-200.")
-        result = evaluate(victim, attacked, PGD(steps=200), test_threat, seed=recipe.seed)
+        figures, result = card_figures(victim, test, attacked, test_threat, recipe.seed)
         result.save(folder.path)
-        summary = result.summary()
-        clean = result if len(attacked) == len(test) else evaluate(victim, test)
         card = {
             "domain": recipe.domain,
-            "model": {
-                **architecture,
-                **_interface(victim),
-                "parameters": trainable_parameters(model),
-                "sha256": victim.sha256,
-            },
-            "clean_accuracy": clean.clean_accuracy,
-            "clean_examples": len(test),
-            "pgd_accuracy": summary["robust_accuracy"],
-            "pgd_examples": len(attacked),
-            "pgd_interval": summary["robust_interval"],
-            "pgd_threat": test_threat.describe(),
+            "model": {**architecture, **_interface(victim), **identity(victim)},
+            **figures,
             "recipe": asdict(recipe),
             "kept_epoch": state.kept_epoch,
-            "data": {**data, "validation_examples": len(validation), "test": clean.settings["data"]},
+            "data": {**data, "validation_examples": len(validation), "test": test.describe()},
             "hardware": environment.hardware(),
             "replicas": replicas.count,
             "training_seconds": round(sum(row["seconds"] for row in state.history)),
@@ -121,11 +108,6 @@ def run_training(
         }
         write_json(folder.card, card)
     return Run(path, card, state.history, result)
-
-
-def trainable_parameters(model: keras.Model) -> int:
-    """The count that the paper's Table 5 gives."""
-    return sum(math.prod(weight.shape) for weight in model.trainable_weights)
 
 
 def _interface(victim: Victim) -> dict[str, Any]:

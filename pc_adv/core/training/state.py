@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,21 +27,21 @@ class TrainingState:
     kept_epoch: int | None = None
     kept_weights: list[np.ndarray] = field(default_factory=list)
 
-    def save(self, path: Path, trainer: keras.Model) -> None:
-        """Store this, and the trainer's weights, random generators and optimiser."""
+    def save(self, path: Path, variables: Sequence[keras.Variable]) -> None:
+        """Store this, and the variables of the model, its random generators and its optimiser."""
         progress = {"format_version": FORMAT_VERSION, "history": self.history, "kept_epoch": self.kept_epoch}
-        arrays = {f"variable_{number}": variable.numpy() for number, variable in enumerate(_variables(trainer))}
+        arrays = {f"variable_{number}": variable.numpy() for number, variable in enumerate(variables)}
         arrays |= {f"kept_{number}": weight for number, weight in enumerate(self.kept_weights)}
         with staged(path) as temporary:
             np.savez(temporary, progress=json.dumps(progress), **arrays)
 
     @classmethod
-    def restore(cls, path: Path, trainer: keras.Model) -> "TrainingState":
-        """Read what `save` stored, and put the trainer back as it was."""
+    def restore(cls, path: Path, variables: Sequence[keras.Variable]) -> "TrainingState":
+        """Read what `save` stored, and put the variables back as they were."""
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 progress = json.loads(str(stored["progress"]))
-                for number, variable in enumerate(_variables(trainer)):
+                for number, variable in enumerate(variables):
                     variable.assign(stored[f"variable_{number}"])
                 kept_count = sum(name.startswith("kept_") for name in stored.files)
                 kept_weights = [stored[f"kept_{number}"] for number in range(kept_count)]
@@ -49,7 +50,3 @@ class TrainingState:
                 f"Cannot resume from {path}: {first_line(error)}. Start again with --overwrite."
             ) from error
         return cls(progress["history"], progress["kept_epoch"], kept_weights)
-
-
-def _variables(trainer: keras.Model) -> list[keras.Variable]:
-    return [*trainer.classifier.variables, *trainer.optimizer.variables]

@@ -1,0 +1,121 @@
+"""The targeted C&W attack on clouds (Equation 11 of the DeepSym paper, after Xiang et al., CVPR 2019)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from keras import ops
+
+from pc_adv.core.attacks.base import Attack, Candidates, classify
+from pc_adv.core.attacks.gradient import likeliest_wrong_classes
+from pc_adv.core.backend import Tensor, Tensors
+from pc_adv.core.backends.static_shapes import by_row
+from pc_adv.core.errors import InputError, require_count, require_number
+from pc_adv.core.losses import margin
+from pc_adv.core.threats import L2Ball, Threat
+from pc_adv.core.victims import Victim
+
+_BETAS, _ADAM_EPSILON = (0.9, 0.999), 1e-8
+
+
+class Targeted(NamedTuple):
+    """One row for each pair of a cloud and a target.
+
+    Attributes:
+        adversarial: The nearest cloud found that the model takes for the target, or the clean one if there is none.
+        success: Whether a fresh, plain forward pass gives the target.
+        distances: L2, over the whole cloud.
+        queries: Model runs that the search spent.
+    """
+
+    adversarial: np.ndarray
+    success: np.ndarray
+    distances: np.ndarray
+    queries: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class CarliniWagner(Attack):
+    """Adam on `max(0, best other logit - target logit) + lambda * |change|`, with each cloud's own search for lambda.
+
+    `towards` takes the targets. As an ordinary attack it aims at each cloud's likeliest wrong class, and the threat's
+    L2 ball then cuts its result short. Unlike the original, each round starts Adam afresh and from the clean cloud.
+
+    Args:
+        steps: Adam's steps in each round.
+        rounds: Values of lambda to try.
+        learning_rate: Adam's, in the data's own units.
+        first_lambda: The search starts here, between 0 and `highest_lambda`. After a round that gave a cloud its
+            nearest success so far it bisects upwards, and otherwise downwards.
+    """
+
+    name = "cw"
+    steps: int = 500
+    rounds: int = 10
+    learning_rate: float = 0.01
+    first_lambda: float = 10.0
+    highest_lambda: float = 80.0
+
+    def __post_init__(self) -> None:
+        require_count("steps", self.steps)
+        require_count("rounds", self.rounds)
+        require_number("learning_rate", self.learning_rate, positive=True)
+        require_number("highest_lambda", self.highest_lambda, positive=True)
+        require_number("first_lambda", self.first_lambda, positive=True, below=self.highest_lambda)
+
+    def towards(self, victim: Victim, clouds: np.ndarray, targets: np.ndarray) -> Targeted:
+        """Attack a batch of pairs: clouds `[batch, points, 3]` and target classes `[batch]`."""
+        clouds, targets = np.asarray(clouds, np.float32), np.asarray(targets)
+        classify(victim, clouds, targets)
+        ball = L2Ball(0.0, channels=3)
+        found, queries = self._nearest(victim.searched, ball, clouds, targets.astype(np.int32))
+        success = victim.predictions(found) == targets
+        found[~success] = clouds[~success]
+        return Targeted(found, success, ops.convert_to_numpy(ball.distance(clouds, found)), queries)
+
+    def search(
+        self, victim: Victim, threat: Threat, inputs: np.ndarray, labels: np.ndarray, seeds: np.ndarray
+    ) -> Candidates:
+        if not isinstance(threat, L2Ball):
+            raise InputError("C&W looks for the smallest L2 change. Give it an L2 ball: --norm 2.")
+        found, queries = self._nearest(victim, threat, inputs, likeliest_wrong_classes(victim, inputs, labels)[0])
+        return Candidates(found, queries + 1)
+
+    def _nearest(self, victim: Victim, ball: L2Ball, clean: np.ndarray, targets: np.ndarray) -> Candidates:
+        count, key = len(clean), (self, ball.channels, victim.precision)
+        best, record = clean.copy(), np.full(count, np.inf)
+        low, lambdas, high = (
+            np.full(count, start, np.float32) for start in (0, self.first_lambda, self.highest_lambda)
+        )
+        for _ in range(self.rounds):
+            found, distances = victim.run_compiled(key, partial(self._round, victim, ball), clean, targets, lambdas)
+            nearer = distances < record
+            best[nearer], record[nearer] = found[nearer], distances[nearer]
+            low, high = np.where(nearer, lambdas, low), np.where(nearer, high, lambdas)
+            lambdas = (low + high) / 2
+        victim.queries += count * self.rounds * self.steps
+        return Candidates(best, np.full(count, self.rounds * self.steps))
+
+    def _round(self, victim: Victim, ball: L2Ball, clean: Tensor, targets: Tensor, lambdas: Tensor) -> Tensors:
+        """The nearest successful iterate and its distance, which is infinite if there was none."""
+        gradient_of = victim.gradient_function(margin, clean.shape[1:], victim.precision)
+
+        def advance(number: Tensor, state: Tensors) -> Tensors:
+            best, record, clouds, *moments = state
+            logits, gradient = gradient_of(clouds, targets)
+            spread = ops.max(logits, axis=-1) - ops.min(logits, axis=-1)
+            succeeds, distance = -margin(logits, targets) > victim.clear_margin * spread, ball.distance(clean, clouds)
+            nearer = ops.logical_and(succeeds, distance < record)
+            best, record = ops.where(by_row(nearer, best), clouds, best), ops.where(nearer, distance, record)
+
+            gradient = ops.where(ops.logical_and(ops.isfinite(gradient), ~by_row(succeeds, clean)), gradient, 0)
+            gradient = ball.free_part(gradient) + by_row(lambdas, clean) * ball.direction(clouds - clean)
+            terms, age = (gradient, ops.square(gradient)), ops.cast(number, "float32") + 1
+            moments = [beta * old + (1 - beta) * new for beta, old, new in zip(_BETAS, moments, terms, strict=True)]
+            mean, square = (moment / (1 - ops.power(beta, age)) for beta, moment in zip(_BETAS, moments, strict=True))
+            moved = victim.clip(clouds - self.learning_rate * mean / (ops.sqrt(square) + _ADAM_EPSILON))
+            return best, record, moved, *moments
+
+        zeros = ops.zeros_like(clean)
+        return tuple(ops.fori_loop(0, self.steps, advance, (clean, lambdas * 0 + np.inf, clean, zeros, zeros))[:2])

@@ -1,0 +1,120 @@
+"""`pc-adv defend`, `pc-adv train-upsampler` and `pc-adv import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pc_adv.cli.options import DATA_HELP, FolderUp, Points, TestData, Variant, load_for_model
+from pc_adv.core.checkpoints import read_card
+from pc_adv.core.commands import display, options, runner
+from pc_adv.core.errors import require_choice
+from pc_adv.core.files import read_names
+
+
+def train_upsampler(
+    data: Annotated[str, typer.Option(help=DATA_HELP)],
+    ratio: Annotated[int, typer.Option(min=1, help="Output points for each input point.")] = 2,
+    points: Annotated[int, typer.Option(min=2, help="Points a cloud: ratio times as many as it will be given.")] = 2048,
+    patch_points: Annotated[int | None, typer.Option(min=8, help="Points a patch. By default a quarter.")] = None,
+    epochs: Annotated[int, typer.Option(min=1, help="Each takes one new patch from each cloud.")] = 10,
+    batch_size: Annotated[int, typer.Option(min=1, help="Patches a step.")] = 8,
+    learning_rate: Annotated[float, typer.Option(help="Its highest value.")] = 1e-3,
+    seed: options.Seed = 0,
+    limit: options.Limit = None,
+    up: FolderUp = None,
+    variant: Variant = None,
+    out: options.RunFolder = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train PU-Net, DUP-Net's upsampler, on patches of clouds.
+
+    If it is stopped, the same command resumes it from its last epoch.
+    """
+    runner.start_backend()
+    import pc_adv._api as api
+    from pc_adv.training import upsampler
+
+    splits = api.load_splits(data, points=points, up=up and up.lower(), variant=variant)
+    training, test = (examples.cropped(slice(None), slice(3)) for examples in splits)
+    recipe = upsampler.UpsamplerRecipe(
+        ratio=ratio,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        patch_points=patch_points or max(8 * ratio, training.shape[0] // 4),
+        seed=seed,
+    )
+    folder, card = upsampler.train_upsampler(training, test.sample(limit, seed), recipe, out, overwrite)
+    if as_json:
+        display.print_json(card | {"run": str(folder)})
+        return
+    display.print_line(
+        f"Chamfer distance to {card['chamfer_examples']:,} whole test clouds: {card['chamfer_distance']:.2e} "
+        f"after upsampling, {card['chamfer_distance_of_input']:.2e} before. Stored in {folder}."
+    )
+
+
+def defend(
+    model: options.KerasModel,
+    data: TestData,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the defended model and its card.")],
+    upsampler: Annotated[str, typer.Option(metavar="MODEL", help="A PU-Net, or none.")] = "punet",
+    neighbours: Annotated[int, typer.Option(min=0, help="Outlier removal's k. 0 switches it off.")] = 2,
+    alpha: Annotated[float, typer.Option(min=0, help="Outlier removal's threshold, in standard deviations.")] = 1.1,
+    limit: options.Limit = None,
+    attack_limit: options.AttackLimit = 100,
+    points: Points = None,
+    up: FolderUp = None,
+    variant: Variant = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    imports: options.Imports = None,
+    outputs: options.Outputs = None,
+    bounds: options.Bounds = None,
+    classes: options.Classes = None,
+    as_json: options.Json = False,
+) -> None:
+    """Put DUP-Net in front of a classifier, and measure it against an attacker who knows that."""
+    runner.start_backend()
+    import pc_adv._api as api
+    from pc_adv.core.cards import summary_of
+    from pc_adv.dupnet import DUPNet
+    from pc_adv.training.defending import store_defended
+
+    bare = options.open_victim(model, imports, outputs, classes, bounds)
+    restorer = None if upsampler.lower() == "none" else api.load_model(upsampler)
+    defended = DUPNet(bare, restorer, neighbours=neighbours, alpha=alpha)
+    defended.get_config()  # Refuses now what could not be saved later.
+    test = load_for_model(model, api.Victim(defended), data, points, up, variant).sample(limit, seed)
+    cards = {"classifier": read_card(model), "upsampler": None if restorer is None else read_card(upsampler)}
+    stored = store_defended(defended, cards, test, test.sample(attack_limit, seed), seed, out, overwrite)
+    display.print_run(out, summary_of(*stored), as_json)
+
+
+def import_weights(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="pointnet or punet.")],
+    checkpoint: Annotated[
+        Path, typer.Argument(help="A TensorFlow 1 checkpoint's prefix, .index file or folder, or IF-Defense's .npz.")
+    ],
+    out: options.KerasFile,
+    ratio: Annotated[int, typer.Option(min=1, help="For punet: how many of its branches to take.")] = 2,
+    classes: Annotated[Path | None, typer.Option(metavar="FILE", help="For pointnet: its classes, one a line.")] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Convert the weights of the official PointNet or PU-Net."""
+    require_choice("KIND", kind.lower(), ("pointnet", "punet"))
+    options.check_keras_file(out, overwrite)
+    runner.start_backend(tensorflow_only=checkpoint.suffix.lower() != ".npz")
+    from pc_adv.core.keras_files import save_exactly
+    from pc_adv.dupnet import import_punet
+    from pc_adv.pointnet import import_pointnet
+
+    if kind.lower() == "punet":
+        model = import_punet(checkpoint, ratio)
+    else:
+        model = import_pointnet(checkpoint, read_names(classes) if classes else None)
+    save_exactly(model, out)
+    display.print_written(out, kind.lower(), f"a {type(model).__name__}", as_json)

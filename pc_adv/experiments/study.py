@@ -1,0 +1,125 @@
+"""What every reproduction shares: it measures into records, and its tables come from the records alone."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pc_adv.core import environment
+from pc_adv.core.attacks.base import Attack, run_attack
+from pc_adv.core.examples import Examples
+from pc_adv.core.files import staged
+from pc_adv.core.records import Records
+from pc_adv.core.results import interval
+from pc_adv.core.terminal import progress_bar, tell
+from pc_adv.core.threats import Threat
+from pc_adv.core.victims import Victim
+from pc_adv.experiments.sheets import Sheet
+
+BATCH_SIZE = 16
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What the user asked for.
+
+    Attributes:
+        model: The MODEL to attack in place of the shipped one.
+        limit: Examples, in place of the budget's.
+    """
+
+    budget: str
+    data: str | None
+    out: Path
+    model: str | None = None
+    limit: int | None = None
+    seed: int = 0
+    overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class Study:
+    """One NAME of `pc-adv reproduce`.
+
+    Attributes:
+        measure: Fills in the cells that the job's folder lacks.
+        figures: By file name.
+    """
+
+    measure: Callable[[Job], Records]
+    sheets: Callable[[Records], list[Sheet]]
+    figures: Callable[[Records], Mapping[str, Figure]] = field(default=lambda records: {})
+
+
+def measure_in_batches(records: Records, key: str, examples: Examples, measure: Callable[[slice], Columns]) -> None:
+    """Store a cell for each batch. The column "clouds" goes into a file beside the records."""
+    batches = list(examples.batches(BATCH_SIZE))
+
+    def cell(name: str, batch: slice) -> dict[str, Any]:
+        started, columns = time.perf_counter(), measure(batch)
+        if "clouds" in columns:
+            with staged(_clouds_file(records, name)) as temporary:
+                np.save(temporary, columns.pop("clouds"))
+        seconds = round(time.perf_counter() - started, 1)
+        per_example = {column: values.tolist() for column, values in columns.items()}
+        return {"per_example": per_example, "seconds": seconds, "hardware": environment.hardware()}
+
+    missing = {name: batch for number, batch in enumerate(batches) if (name := f"{key}/{number}") not in records}
+    with progress_bar(key, len(batches), len(batches) - len(missing)) as update:
+        for name, batch in missing.items():
+            records.cell(name, lambda name=name, batch=batch: cell(name, batch))  # type: ignore[misc]
+            update(advance=1)
+    if missing:
+        tell(f"Measured {key}.")
+
+
+def attack_in_batches(
+    records: Records, key: str, victim: Victim, examples: Examples, attack: Attack, threat: Threat
+) -> None:
+    """Store the labels that the victim gives after exactly this attack, and the attacked clouds."""
+
+    def measure(batch: slice) -> Columns:
+        inputs, labels, seed = examples.inputs(batch), examples.labels[batch], records.settings["seed"]
+        outcome = run_attack(attack, victim, threat, inputs, labels, seed=seed, indices=examples.indices[batch])
+        return {"predictions": outcome.predictions, "clouds": outcome.adversarial}
+
+    measure_in_batches(records, key, examples, measure)
+
+
+def column(records: Records, key: str, name: str) -> np.ndarray:
+    """One column of what `measure_in_batches` stored."""
+    return np.concatenate([records[cell]["per_example"][name] for cell in _cells(records, key)])
+
+
+def stored_clouds(records: Records, key: str, positions: np.ndarray) -> np.ndarray:
+    """The clouds at these positions of what `measure_in_batches` stored."""
+    cells = (divmod(position, BATCH_SIZE) for position in positions)
+    return np.stack([np.load(_clouds_file(records, f"{key}/{number}"))[row] for number, row in cells])
+
+
+def budget_note(records: Records) -> str:
+    """The budget, the time and the hardware."""
+    cells = [records[name] for name in records]
+    minutes, machines = sum(cell["seconds"] for cell in cells) / 60, dict.fromkeys(cell["hardware"] for cell in cells)
+    return f"Budget {records.settings['budget']}: {minutes:,.0f} minutes on {' and '.join(machines)}."
+
+
+def precision_note(count: int) -> str:
+    """How little a share of so many examples settles."""
+    return (
+        f"Of {count:,}, the 95% interval around a half is {100 * (interval(count // 2, count)[1] - 0.5):.0f} points "
+        f"each way, and that of none reaches {100 * interval(0, count)[1]:.1f}%."
+    )
+
+
+def _cells(records: Records, key: str) -> list[str]:
+    return [name for name in records if name.rpartition("/")[0] == key]
+
+
+def _clouds_file(records: Records, cell: str) -> Path:
+    return records.folder / "clouds" / f"{cell}.npy"

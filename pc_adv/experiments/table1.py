@@ -1,0 +1,179 @@
+"""Table 1 and Figures 8 and 9 of the DeepSym paper: DUP-Net against attackers who know more and more of it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pc_adv.attacks import CarliniWagner
+from pc_adv.core.attacks.pgd import PGD
+from pc_adv.core.errors import InputError
+from pc_adv.core.examples import Examples, class_positions
+from pc_adv.core.loading import load_model
+from pc_adv.core.pictures import one_of_each_class
+from pc_adv.core.records import Records
+from pc_adv.core.threats import LinfBall
+from pc_adv.core.victims import Victim
+from pc_adv.dupnet import DUPNet
+from pc_adv.experiments import study
+from pc_adv.experiments.sheets import Sheet, percent
+from pc_adv.experiments.study import Columns, column
+from pc_adv.fitting import load_for
+from pc_adv.pictures import Row, attack_figure
+
+_CLASSES = "bottle toilet table monitor vase bed bookshelf airplane sofa chair".split()  # Those of Xiang et al.
+_OBJECTS_A_CLASS = 25
+_VICTIMS = {"bare": "PointNet", "punet": "PU-Net", "dupnet": "DUP-Net"}
+_PAPER_CLEAN = (0.883, 0.875, 0.863)
+_PAPER_CW = {"bare": (0.0, 0.239, 0.845), "punet": (0.023, 0.0, 0.747), "dupnet": (0.011, 0.008, 0.0)}
+_PAPER_DISTANCES = {"bare": 0.77, "punet": 0.71, "dupnet": 1.62}
+_PAPER_PGD = {0.01: (0.071, 0.059, 0.054), 0.025: (0.035, 0.028, 0.021), 0.05: (0.013, 0.01, 0.008), 0.075: (0, 0, 0)}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How many pairs C&W attacks, and how many test clouds PGD does. None is all."""
+
+    pairs: int | None
+    cw: CarliniWagner
+    clouds: int | None
+    pgd: PGD
+
+
+BUDGETS = {
+    "smoke": Budget(2, CarliniWagner(steps=2, rounds=1), 2, PGD(steps=2)),
+    "cpu": Budget(50, CarliniWagner(steps=100, rounds=3), 64, PGD()),
+    "paper": Budget(None, CarliniWagner(), None, PGD()),
+}
+
+
+def choose_pairs(test: Examples, count: int | None, seed: int) -> tuple[Examples, np.ndarray]:
+    """Clouds and their targets: the first 25 of each of ten classes, each towards the nine others, or a sample of that.
+
+    Data that lacks one of the paper's ten classes gives its own first ten.
+    """
+    present = np.unique(test.labels)
+    classes = class_positions(_CLASSES, test.class_names or ())
+    classes = classes if np.isin(classes, present).all() else present[: len(_CLASSES)]
+    if len(classes) < 2:
+        raise InputError(f"{test.name} has only one class, so there is no target to aim at.")
+    objects = np.concatenate([np.flatnonzero(test.labels == label)[:_OBJECTS_A_CLASS] for label in classes])
+    pairs = np.array([(row, target) for row in objects for target in classes if target != test.labels[row]])
+    rows, targets = pairs[Examples(pairs, test.labels[pairs[:, 0]]).sample(count, seed).indices].T
+    return test.subset(rows), targets
+
+
+def measure(job: study.Job) -> Records:
+    budget, model = BUDGETS[job.budget], load_model(job.model or "dupnet")
+    if not (isinstance(model, DUPNet) and model.neighbours and model.upsampler is not None):
+        raise InputError(f"{job.model} is not a classifier behind the whole of DUP-Net. Make one with pc-adv defend.")
+    bare = model.undefended
+    victims = {"bare": bare, "punet": Victim(DUPNet(bare, model.upsampler, neighbours=0)), "dupnet": Victim(model)}
+    test = load_for(victims["dupnet"], job.data or "modelnet40")
+    sources, targets = choose_pairs(test, job.limit or budget.pairs, job.seed)
+    sample = test.sample(job.limit or budget.clouds, job.seed)
+    settings: dict[str, Any] = {
+        "budget": job.budget,
+        "seed": job.seed,
+        "model": victims["dupnet"].describe() | {"neighbours": model.neighbours, "alpha": model.alpha},
+        "class_names": test.class_names,
+        "pairs": sources.describe(),
+        "clouds": sample.describe(),
+        "cw": budget.cw.describe(),
+        "pgd": budget.pgd.describe(),
+    }
+    records = Records(job.out, settings, overwrite=job.overwrite)
+
+    def judged(clouds: np.ndarray) -> Columns:
+        return {name: victim.predictions(clouds) for name, victim in victims.items()}
+
+    def clean(examples: Examples, batch: slice) -> Columns:
+        return judged(examples.inputs(batch)) | {"labels": examples.labels[batch], "clouds": examples.inputs(batch)}
+
+    def attacked(name: str, batch: slice) -> Columns:
+        found = budget.cw.towards(victims[name], sources.inputs(batch), targets[batch])
+        return judged(found.adversarial) | {
+            "targets": targets[batch],
+            "success": found.success,
+            "distances": found.distances.astype(float).round(4),
+            "clouds": found.adversarial,
+        }
+
+    def restored(name: str, batch: slice) -> Columns:
+        defended: Any = victims[name].model
+        clouds = study.stored_clouds(records, f"cw/{name}", np.arange(len(sources))[batch])
+        return {"clouds": victims[name].run_compiled("restored", defended.restored, clouds)}
+
+    study.measure_in_batches(records, "clean/pairs", sources, partial(clean, sources))
+    study.measure_in_batches(records, "clean/clouds", sample, partial(clean, sample))
+    for name, victim in victims.items():
+        study.measure_in_batches(records, f"cw/{name}", sources, partial(attacked, name))
+        if name != "bare":
+            study.measure_in_batches(records, f"restored/{name}", sources, partial(restored, name))
+        for epsilon in _PAPER_PGD:
+            study.attack_in_batches(records, f"pgd/{name}/{epsilon}", victim, sample, budget.pgd, LinfBall(epsilon))
+    return records
+
+
+def sheets(records: Records) -> list[Sheet]:
+    settings = records.settings
+    of_pairs, of_clouds = (column(records, f"clean/{kind}", "labels") for kind in ("pairs", "clouds"))
+
+    def row(title: str, answers: list[np.ndarray], labels: np.ndarray, paper: tuple[float | None, ...]) -> list[str]:
+        both = ((float(np.mean(own == labels)), theirs) for own, theirs in zip(answers, paper, strict=True))
+        return [title, *(percent(share) for pair in both for share in pair)]
+
+    def judged(key: str) -> list[np.ndarray]:
+        return [column(records, key, name) for name in _VICTIMS]
+
+    rows = [row("None, on the pairs", judged("clean/pairs"), of_pairs, (None,) * 3)]
+    rows += [
+        row(f"C&W on {title}", judged(f"cw/{name}"), of_pairs, _PAPER_CW[name]) for name, title in _VICTIMS.items()
+    ]
+    rows.append(row("None, on the test clouds", judged("clean/clouds"), of_clouds, _PAPER_CLEAN))
+    for epsilon, paper in _PAPER_PGD.items():
+        answers = [column(records, f"pgd/{name}/{epsilon}", "predictions") for name in _VICTIMS]
+        rows.append(row(f"PGD-{settings['pgd']['steps']} on each, radius {epsilon}", answers, of_clouds, paper))
+    notes = [
+        "PU-Net is the upsampler before the classifier, and DUP-Net adds outlier removal.",
+        "C&W on DUP-Net is the adaptive attack.",
+        f"C&W: {len(of_pairs):,} pairs of a cloud and a target, {settings['cw']['rounds']} rounds of "
+        f"{settings['cw']['steps']} steps. PGD: {len(of_clouds):,} test clouds of {settings['clouds']['name']}.",
+        study.precision_note(len(of_pairs)),
+        study.budget_note(records),
+    ]
+    header = ["Attack", *(cell for title in _VICTIMS.values() for cell in (title, "Paper"))]
+    return [Sheet("table1", "Table 1: accuracy in % under attacks on DUP-Net", header, rows, notes), _outcomes(records)]
+
+
+def _outcomes(records: Records) -> Sheet:
+    labels, rows = column(records, "clean/pairs", "labels"), []
+    for name, title in _VICTIMS.items():
+        success, distances, answers = (column(records, f"cw/{name}", key) for key in ("success", "distances", "dupnet"))
+        counts = f"{success.sum():,} of {len(success):,}", f"{np.sum(success & (answers == labels)):,}"
+        mean = f"{distances[success].mean():.2f}" if success.any() else ""
+        rows.append([f"C&W on {title}", *counts, mean, f"{_PAPER_DISTANCES[name]:.2f}"])
+    header = ["Attack", "Reached the target", "Of those, right again behind DUP-Net", "Mean L2 distance", "Paper"]
+    return Sheet("table1-distances", "Table 1: what C&W found", header, rows, ["The mean is over the successes."])
+
+
+def figures(records: Records) -> dict[str, Figure]:
+    labels = column(records, "clean/pairs", "labels")
+    shown = one_of_each_class(labels, column(records, "clean/pairs", "dupnet") == labels)
+    clouds = partial(study.stored_clouds, records, positions=shown)
+    clean = Examples(clouds("clean/pairs"), labels[shown], class_names=records.settings["class_names"])
+
+    def figure(name: str) -> Figure:
+        answers, restored = column(records, f"cw/{name}", name)[shown], clouds(f"restored/{name}")
+        rows = [
+            Row("Attacked", clouds(f"cw/{name}"), answers),
+            Row(f"Upsampled to\n{restored.shape[1]:,} points", restored, answers, upsampled=True),
+        ]
+        return attack_figure(clean, rows, f"Targeted C&W through {_VICTIMS[name]}")
+
+    return {"figure8.png": figure("punet"), "figure9.png": figure("dupnet")}
+
+
+STUDY = study.Study(measure, sheets, figures)
