@@ -1,6 +1,6 @@
 """Attack, harden and serve classifiers of 3D point clouds.
 
-The names in `__all__`, and in that of `pc_adv.pooling` and `pc_adv.attacks`, are the public interface.
+The public interface is the names in `__all__`, here and in `pooling`, `attacks`, `pointnet`, `dupnet` and `gvg`.
 """
 
 import importlib

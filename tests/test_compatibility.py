@@ -10,6 +10,9 @@ import pytest
 import capsnet_gtsrb
 import pc_adv
 import pc_adv.attacks
+import pc_adv.dupnet
+import pc_adv.gvg
+import pc_adv.pointnet
 import pc_adv.pooling
 from pc_adv import cli
 from pc_adv.core.checkpoints import read_card
@@ -18,7 +21,11 @@ STORED = Path(__file__).parent / "stored" / "1"
 RELEASED = {
     pc_adv: "PGD Examples InputError L2Ball LinfBall PointCloudClassifier Result Victim evaluate export get_recipe "
     "load_data load_model load_splits load_victim read_cloud run_attack train Audit audit",
-    pc_adv.attacks: "APGD BIM FGSM MIM NES SPSA AddPoints AddedPoints DropPoints DroppedPoints Evolution Patches SimBA",
+    pc_adv.attacks: "APGD BIM FGSM MIM NES SPSA AddPoints AddedPoints DropPoints DroppedPoints Evolution Patches SimBA "
+    "CarliniWagner",
+    pc_adv.dupnet: "DUPNet PUNet import_punet",
+    pc_adv.gvg: "GatherPGD GvGPointNet2",
+    pc_adv.pointnet: "PointNet PointNet2 import_pointnet",
     pc_adv.pooling: "AttentionPooling DeepSymPooling FSPooling GatedAttentionPooling MaxPooling MedianPooling "
     "PMAPooling SoftPooling SumPooling",
     capsnet_gtsrb: "CapsAttack CapsuleNet LeNet VGGNet export get_recipe import_ameen load_data load_model "

@@ -58,6 +58,7 @@ def farthest_point_sample(points: Tensor, count: Count, *, fast: bool = False) -
     return _search(_farthest_points, fast)(ops.stop_gradient(points), count)
 
 
+@backend.never_eager
 def _farthest_points(points: Tensor, count: Count) -> Tensor:
     x, y, z = ops.unstack(points, 3, axis=-1)
     slots = ops.arange(count, dtype="int32")
@@ -70,7 +71,7 @@ def _farthest_points(points: Tensor, count: Count) -> Tensor:
         return ops.minimum(distances, to_it), ops.where(ops.equal(slots, slot), farthest[:, None], picks)
 
     picks = ops.zeros_like(x[:, :1], "int32") * slots
-    return ops.fori_loop(0, count, pick, (ops.zeros_like(x) + float("inf"), picks))[1]
+    return ops.fori_loop(0, smaller(count, point_count(points)), pick, (ops.zeros_like(x) + float("inf"), picks))[1]
 
 
 def ball_query(points: Tensor, centres: Tensor, radius: float, count: int, *, fast: bool = False) -> Tensor:

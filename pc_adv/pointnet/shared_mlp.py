@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import keras
 from keras import ops
@@ -57,7 +57,7 @@ class SharedMLP(keras.layers.Layer):
         def forward(features: Tensor) -> FeatureMap:
             for block in early:
                 features = block(features).by_point()
-            return last(features)
+            return cast(FeatureMap, last(features))
 
         return forward
 

@@ -25,6 +25,7 @@ __all__ = [
     "fused",
     "input_gradient",
     "map_pieces",
+    "never_eager",
     "pools_by_maximum",
     "random_normal",
     "random_uniform",
@@ -79,6 +80,10 @@ def compile_for_batches(
 
 
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
+
+
+def never_eager(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 

@@ -27,6 +27,7 @@ __all__ = [
     "fused",
     "input_gradient",
     "map_pieces",
+    "never_eager",
     "pools_by_maximum",
     "random_normal",
     "random_uniform",
@@ -100,6 +101,12 @@ def compile_for_batches(
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` compiled by XLA, which makes one pass over memory of a chain of elementwise operations."""
     return cast(Callable[..., Any], tf.function(function, jit_compile=True, autograph=False))
+
+
+def never_eager(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` as a graph even outside compiled code, where a long loop of small operations would take seconds."""
+    traced = tf.function(function, autograph=False)
+    return lambda *arguments: (traced if tf.executing_eagerly() else function)(*arguments)
 
 
 def input_gradient(function: Callable[[Tensor], tuple[Tensor, Any]], inputs: Tensor) -> tuple[Any, Tensor]:
