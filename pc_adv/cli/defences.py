@@ -16,7 +16,7 @@ def train_upsampler(
     data: Annotated[str, typer.Option(help=DATA_HELP)],
     ratio: Annotated[int, typer.Option(min=1, help="Output points for each input point.")] = 2,
     points: Annotated[int, typer.Option(min=2, help="Points a cloud: ratio times as many as it will be given.")] = 2048,
-    patch_points: Annotated[int | None, typer.Option(min=8, help="Points a patch. By default a quarter.")] = None,
+    patch_points: Annotated[int | None, typer.Option(min=8, help="Points a patch. By default an eighth.")] = None,
     epochs: Annotated[int, typer.Option(min=1, help="Each takes one new patch from each cloud.")] = 10,
     batch_size: Annotated[int, typer.Option(min=1, help="Patches a step.")] = 8,
     learning_rate: Annotated[float, typer.Option(help="Its highest value.")] = 1e-3,
@@ -43,7 +43,7 @@ def train_upsampler(
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
-        patch_points=patch_points or max(8 * ratio, training.shape[0] // 4),
+        patch_points=patch_points or max(8 * ratio, training.shape[0] // 8),
         seed=seed,
     )
     folder, card = upsampler.train_upsampler(training, test.sample(limit, seed), recipe, out, overwrite)

@@ -29,13 +29,14 @@ from pc_adv.dupnet.losses import chamfer_distance, repulsion
 from pc_adv.dupnet.patches import training_pairs
 
 _DISTANCE_WEIGHT = 100 / 3  # The original's 100 is on the mean over three coordinates, not their sum.
-_WEIGHT_PENALTY = 1e-5
 _VALIDATION_CLOUDS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
 class UpsamplerRecipe:
     """The original trains for 120 epochs on its own patches, with the earth mover's distance in place of Chamfer's.
+
+    It also penalises the weights, which in a short run switches most of the levels off.
 
     Attributes:
         epochs: Each takes one new patch from each cloud.
@@ -46,7 +47,7 @@ class UpsamplerRecipe:
     epochs: int = 10
     batch_size: int = 8
     learning_rate: float = 1e-3
-    patch_points: int = 512
+    patch_points: int = 256
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -96,14 +97,18 @@ def train_upsampler(
 def start_as_identity(model: PUNet) -> None:
     """Let six units of each last layer carry the coordinates, so that training starts near copies of the input.
 
-    From random weights alone, a short run spends most of its steps on learning to pass the coordinates on.
+    From random weights alone, a short run spends most of its steps on learning to pass the coordinates on. Each
+    level's first layer also starts with offsets in units of its radius, or its features would be too faint to use.
     """
+    for level in model.levels:
+        kernel = level.mlp.blocks[0].kernel
+        kernel.assign(np.concatenate([kernel.numpy()[:3] / level.radius, kernel.numpy()[3:]]))
     signs = np.concatenate([np.eye(3), -np.eye(3)], axis=1)
     for branch in model.branches:
         _set_columns(branch.blocks[0], slice(-3, None), signs)
         _set_columns(branch.blocks[1], slice(6), np.eye(6))
     _set_columns(model.hidden_layer, slice(6), np.eye(6))
-    model.output_layer.kernel.assign(np.concatenate([signs.T, 0.1 * model.output_layer.kernel.numpy()[6:]]))
+    model.output_layer.kernel.assign(np.concatenate([signs.T, 0.03 * model.output_layer.kernel.numpy()[6:]]))
 
 
 def _set_columns(layer: keras.layers.Dense, rows: slice, values: np.ndarray) -> None:
@@ -122,9 +127,7 @@ class _Trainer(keras.Model):
         inputs, targets = pairs
         outputs = self.model.quick_pass()(inputs)
         losses = _DISTANCE_WEIGHT * chamfer_distance(outputs, targets, fast=True) + repulsion(outputs, fast=True)
-        last = [id(weight) for weight in self.model.output_layer.weights]
-        squares = sum(ops.sum(ops.square(weight)) for weight in self.model.weights if id(weight) not in last)
-        self.add_loss(ops.mean(losses) + _WEIGHT_PENALTY * squares / 2)
+        self.add_loss(ops.mean(losses))
         return outputs
 
 
@@ -141,11 +144,10 @@ def _fit(
         tell(f"Resuming {folder.path} after epoch {len(state.history)} of {recipe.epochs}.")
 
     for epoch in range(len(state.history), recipe.epochs):
-        started = time.perf_counter()
-        trainer.reset_metrics()
+        started, loss = time.perf_counter(), 0.0
         with progress_bar(f"Epoch {epoch + 1}/{recipe.epochs}", steps) as update:
             for pairs in _batches(fitted, recipe, steps, epoch):
-                loss = float(trainer.train_on_batch(pairs))
+                loss += float(trainer.train_on_batch(pairs)) / steps
                 update(advance=1)
         if not math.isfinite(loss):
             raise InputError(f"Training diverged in epoch {epoch + 1}. Lower --learning-rate, or rescale the data.")

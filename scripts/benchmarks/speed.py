@@ -10,13 +10,20 @@ from typing import Annotated
 
 import keras
 import numpy as np
-import tensorflow as tf
 import typer
 
 import capsnet_gtsrb
 import pc_adv
 from benchmarks import peers
-from benchmarks.measuring import Job, best_seconds, each_in_a_process, peak_gigabytes, timed
+from benchmarks.measuring import (
+    PRODUCT_FLOPS,
+    Job,
+    best_seconds,
+    each_in_a_process,
+    large_products,
+    peak_gigabytes,
+    timed,
+)
 from capsnet_gtsrb.data.drawn import draw_speed_limit
 from capsnet_gtsrb.data.images import to_inputs
 from pc_adv.core import environment, processor
@@ -76,8 +83,7 @@ def step_flops(model: pc_adv.PointCloudClassifier) -> int:
 def speed(models: Models = None, points: int = 1024, batch_size: int = 16, steps: int = 10, rounds: int = 3) -> None:
     """Time a PGD step beside Foolbox's, ART's and its matrix products alone, and time a training update."""
     clouds = pc_adv.load_data("shapes", points=points).inputs(slice(batch_size))
-    square = np.ones((1536, 1536), "float32")
-    products: list[Job] = [partial(np.matmul, square, square), partial(tf.matmul, *[tf.constant(square)] * 2)]
+    products = large_products()
     rows = []
     for name in models or _MODELS:
         victim = pc_adv.Victim(model := _untrained(name, points))
@@ -91,7 +97,7 @@ def speed(models: Models = None, points: int = 1024, batch_size: int = 16, steps
         jobs += [_our_steps(lowered, clouds, steps), _update(_untrained(name, points), clouds), *products]
         ours, foolbox, art, halved, update, *product = (1000 * seconds for seconds in best_seconds(jobs, rounds))
         ours, foolbox, art, halved = (value / steps / len(clouds) for value in (ours, foolbox, art, halved))
-        rate = 2 * len(square) ** 3 / min(product)
+        rate = PRODUCT_FLOPS / min(product)
         floor = step_flops(model) / rate
         figures = (ours, foolbox, art, floor, foolbox / ours, ours / floor, halved, update / len(clouds), rate / 1e6)
         rows.append([name, *(f"{figure:.1f}" for figure in figures)])
