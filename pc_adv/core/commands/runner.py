@@ -1,5 +1,6 @@
 """Starting and ending a command."""
 
+import gc
 import os
 import shlex
 import sys
@@ -62,6 +63,8 @@ def start_backend(*, tensorflow_only: bool = False) -> None:
         return
     # Some of it is written before any log level applies, straight to the file descriptor.
     original = os.dup(2)
+    # Importing and tracing make objects by the million, which the collector would walk again and again.
+    gc.set_threshold(50_000)
     try:
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
@@ -71,3 +74,4 @@ def start_backend(*, tensorflow_only: bool = False) -> None:
     finally:
         os.dup2(original, 2)
         os.close(original)
+        gc.freeze()
