@@ -4,11 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pc_adv.core.arrays import allocate
+from pc_adv.core.cards import ROTATED
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
 from pc_adv.core.terminal import tell
 from pc_adv.core.threats import NormBall, norm_ball
 from pc_adv.core.victims import Victim
+from pc_adv.data.augmentation import rotate_about_y
 from pc_adv.data.datasets import load_data
 from pc_adv.data.geometry import normalise
 
@@ -33,6 +36,16 @@ def load_for(
     # A function does not say what it takes, so it is given every column that the user stored.
     examples = examples.cropped(slice(None), slice(columns if victim.input_shape else None))
     return examples.relabelled(victim.class_names)
+
+
+def rotated(examples: Examples, seed: int) -> Examples:
+    """Each cloud turned about the vertical by its own random angle."""
+    if examples.shape[1] > 3:
+        raise InputError("It is unknown how the columns after the third would turn with a cloud. Leave out --rotate.")
+    clouds, random = allocate((len(examples), *examples.shape)), np.random.default_rng(seed)
+    for batch in examples.batches(256):
+        clouds[batch] = rotate_about_y(examples.inputs(batch), random)
+    return Examples(clouds, examples.labels, class_names=examples.class_names, name=examples.name + ROTATED)
 
 
 def synthetic_clouds(victim: Victim, count: int, points: int) -> np.ndarray:

@@ -20,6 +20,12 @@ def test_a_card_belongs_to_its_weights(name):
     assert package.load_victim(name).sha256 == read_card(name)["model"]["sha256"]
 
 
+def test_dupnet_is_made_of_the_shipped_parts():
+    model = pc_adv.load_model("dupnet")
+    for name, part in (("pointnet", model.classifier), ("punet", model.upsampler)):
+        assert pc_adv.Victim(part).sha256 == read_card(name)["model"]["sha256"]
+
+
 def test_the_checkpoints_fit_their_size_limits():
     sizes = [path.stat().st_size for folder in shipped_folders().values() for path in folder.iterdir()]
     assert max(sizes) <= 45e6
@@ -31,6 +37,13 @@ def test_pointnet_scores_what_its_card_says(pointnet, modelnet40):
     if test.describe() != card["data"]["test"]:
         pytest.skip("the card was measured on another copy of ModelNet40")
     assert pc_adv.evaluate(pointnet, test).clean_accuracy == pytest.approx(card["clean_accuracy"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["pointnet", "dupnet", "gvg"])
+def test_a_published_network_agrees_with_its_card_on_a_sample(name, modelnet40):
+    result = pc_adv.evaluate(pc_adv.load_victim(name), pc_adv.load_data(modelnet40).sample(40))
+    low, high = result.summary()["clean_interval"]
+    assert low < read_card(name)["clean_accuracy"] < high
 
 
 @pytest.mark.parametrize(

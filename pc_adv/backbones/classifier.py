@@ -98,10 +98,16 @@ class PointCloudClassifier(CloudClassifier):
             pooled = layer(pooled)
 
     def call(self, points: Tensor, training: bool = False) -> Tensor:
-        hidden = points
-        for layer in (*self.point_layers, self.pooling, *self.head):
+        hidden = self.global_features(points, training)
+        for layer in self.head:
             hidden = layer(hidden, training=training)
         return self.output_layer(hidden)
+
+    def global_features(self, points: Tensor, training: bool = False) -> Tensor:
+        """The pooling's output, `[batch, features]`."""
+        for layer in (*self.point_layers, self.pooling):
+            points = layer(points, training=training)
+        return points
 
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
         """`call` with batch normalisation folded, and the widest layer left to the pooling's own fast path."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pc_adv.cli import defences, evaluate, export, predict, profile, reproduce, train
+from pc_adv.cli import defences, evaluate, export, predict, profile, record, reproduce, train
 from pc_adv.core.commands import display, options, runner
 
 app = runner.make_app("Attack, harden and serve classifiers of 3D point clouds.")
@@ -10,6 +10,7 @@ app.command("train")(train.train)
 app.command("evaluate")(evaluate.evaluate)
 app.command("audit")(evaluate.audit)
 app.command("merge")(evaluate.merge)
+app.command("record")(record.record)
 app.command("predict")(predict.predict)
 app.command("export")(export.export)
 app.command("profile")(profile.profile)

@@ -9,6 +9,7 @@ from pc_adv.core.commands import options, runner
 from pc_adv.core.errors import InputError
 
 Norm = Annotated[str, typer.Option(help="inf, or 2 for the length of the whole cloud's change.")]
+Rotate = Annotated[bool, typer.Option("--rotate", help="First turn each cloud about the vertical, at random.")]
 Epsilon = Annotated[float, typer.Option(min=0, help="The radius, in the data's own units.")]
 
 
@@ -31,6 +32,7 @@ def evaluate(
     count: Annotated[int | None, typer.Option(min=1, help="Points to drop or add. By default a twentieth.")] = None,
     limit: options.Limit = None,
     points: Points = None,
+    rotate: Rotate = False,
     up: FolderUp = None,
     variant: Variant = None,
     batch_size: options.BatchSize = 32,
@@ -52,7 +54,7 @@ def evaluate(
     from pc_adv.core.commands import evaluations
     from pc_adv.core.threats import Threat
     from pc_adv.domain import CLOUDS, usual_count
-    from pc_adv.fitting import coordinate_ball
+    from pc_adv.fitting import coordinate_ball, rotated
 
     settings = {"steps": steps, "step_size": step_size, "loss": loss, "restarts": restarts, "targets": targets}
     chosen = evaluations.choose_attack(CLOUDS, attack, **settings, draws=draws, queries=queries)
@@ -60,7 +62,8 @@ def evaluate(
         raise InputError("--count is for --attack drop and --attack add.")
     victim = options.open_victim(model, imports, outputs, classes, bounds).searching_in(precision.lower())
     victim = victim.oblivious() if oblivious else victim
-    examples = load_for_model(model, victim, data, points, up, variant).sample(limit, seed)
+    examples = load_for_model(model, victim, data, points, up, variant)
+    examples = (rotated(examples, seed) if rotate else examples).sample(limit, seed)
     ball, count = coordinate_ball(norm.lower(), epsilon, examples.shape[1]), count or usual_count(examples.shape[0])
     threats: dict[str, Threat] = {"drop": DroppedPoints(count), "add": AddedPoints(count, epsilon)}
     threat = threats.get(attack.lower(), ball) if chosen else None
@@ -82,6 +85,7 @@ def audit(
     min_robust: options.MinRobust = None,
     allow_weak: options.AllowWeak = False,
     points: Points = None,
+    rotate: Rotate = False,
     up: FolderUp = None,
     variant: Variant = None,
     batch_size: options.BatchSize = 32,
@@ -105,12 +109,13 @@ def audit(
     from pc_adv.core.auditing.run import run_audit
     from pc_adv.core.commands import evaluations
     from pc_adv.domain import CLOUDS
-    from pc_adv.fitting import coordinate_ball
+    from pc_adv.fitting import coordinate_ball, rotated
 
     out = evaluations.audit_folder(model, out, shard, min_robust)
     victim = options.open_victim(model, imports, outputs, classes, bounds).searching_in(precision.lower())
     victim = victim.oblivious() if oblivious else victim
-    examples = load_for_model(model, victim, data, points, up, variant).sample(limit, seed)
+    examples = load_for_model(model, victim, data, points, up, variant)
+    examples = (rotated(examples, seed) if rotate else examples).sample(limit, seed)
     found = run_audit(
         CLOUDS,
         victim,

@@ -1,7 +1,6 @@
 """`pc-adv reproduce`."""
 
-import importlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,55 +8,78 @@ import typer
 
 from pc_adv.cli.options import DATA_HELP
 from pc_adv.core.commands import display, options, runner
-from pc_adv.core.errors import require_choice
+from pc_adv.core.errors import InputError, require_choice
 
-STUDIES = ("table1", "table2")
+NAMES = "table1 table2 table3 table4 table7 figure3 figure4 figure6 figure6a figure6b figure7 figure12 figure13".split()
+NAMES += ["figure14", "figure15", "claims"]
+PARTS = {"figure6": ("figure6a", "figure6b"), "figure15": ("figure14",)}
 
 
 def reproduce(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="table1 (DUP-Net) or table2 (GvG-PointNet++).")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help=f"{', '.join(NAMES)}.")],
     budget: Annotated[
-        str, typer.Option(help="smoke (a check that it runs), cpu (fewer clouds and steps) or paper (its settings).")
+        str, typer.Option(help="smoke (a check that it runs), cpu (hours on 2 cores) or paper (its settings).")
     ] = "cpu",
     data: Annotated[str | None, typer.Option(help=DATA_HELP + " By default the paper's.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="MODEL", help="Your own DUP-Net or GvG to attack.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="For table1 and table2: your own DUP-Net or GvG to attack.")
+    ] = None,
+    pooling: Annotated[
+        list[str] | None, typer.Option(help="Measure only this pooling, which may be a module:Class. Repeatable.")
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Of training. By default the budget's.")] = None,
+    points: Annotated[int | None, typer.Option(min=2, help="Points a cloud. By default the budget's.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Clouds to attack. By default the budget's.")] = None,
     seed: options.Seed = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/NAME-BUDGET.")] = None,
+    model_store: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where experiments keep the trained models that they share.")
+    ] = Path("runs", "models"),
+    estimate: Annotated[bool, typer.Option("--estimate", help="Only say how long it would take.")] = False,
+    redraw: Annotated[bool, typer.Option("--redraw", help="Only draw from the stored records. Needs no data.")] = False,
     overwrite: options.Overwrite = False,
     imports: options.Imports = None,
     as_json: options.Json = False,
 ) -> None:
-    """Measure one of the DeepSym paper's tables, and draw its figures.
+    """Measure one of the DeepSym paper's tables or figures, or check its claims.
 
     If it is stopped, the same command resumes it.
     """
     name, budget = name.lower(), budget.lower()
-    require_choice("NAME", name, STUDIES)
+    require_choice("NAME", name, NAMES)
     require_choice("--budget", budget, ("smoke", "cpu", "paper"))
+    if estimate + redraw + overwrite > 1:
+        raise InputError("Give only one of --estimate, --redraw and --overwrite.")
     runner.start_backend()
     import pc_adv._api  # noqa: F401
-    from pc_adv.core.pictures import save_figure
     from pc_adv.core.plugins import import_module
-    from pc_adv.experiments.study import Job, Study
+    from pc_adv.experiments import catalogue
+    from pc_adv.experiments.study import Job
 
     for module in imports or ():
         import_module(module)
-    study: Study = importlib.import_module(f"pc_adv.experiments.{name}").STUDY
-    out = out or Path("runs", f"{name}-{budget}")
-    job = Job(budget=budget, data=data, out=out, model=model, limit=limit, seed=seed, overwrite=overwrite)
-    records = study.measure(job)
-    sheets, figures = study.sheets(records), study.figures(records)
-    for sheet in sheets:
-        sheet.save(out)
-    for file, figure in figures.items():
-        save_figure(figure, out / file)
+    poolings = tuple(dict.fromkeys(own if ":" in own else own.lower() for own in pooling or ()))
+    job = Job(name=name, budget=budget, data=data, out=Path(), store=model_store, model=model, poolings=poolings)
+    job = replace(job, epochs=epochs, points=points, limit=limit, seed=seed, overwrite=overwrite, estimate=estimate)
+    parts = PARTS.get(name, (name,))
+    jobs = [
+        replace(job, name=part, out=out / part if out and len(parts) > 1 else out or Path("runs", f"{part}-{budget}"))
+        for part in parts
+    ]
+    if estimate:
+        seconds = sum(map(catalogue.estimate, jobs))
+        if as_json:
+            display.print_json({"seconds": round(seconds)})
+        return
+    drawn = [catalogue.redraw(own) if redraw else catalogue.run(own) for own in jobs]
+    sheets, figures = ([item for part in kind for item in part] for kind in zip(*drawn, strict=True))
     if as_json:
-        display.print_json({"tables": list(map(asdict, sheets)), "figures": [str(out / file) for file in figures]})
+        display.print_json({"tables": list(map(asdict, sheets)), "figures": list(map(str, figures))})
         return
     for sheet in sheets:
         display.print_line(sheet.title)
         display.print_table(sheet.header, sheet.rows)
         for note in (*sheet.notes, ""):
             display.print_line(note)
-    display.print_line(f"The tables (Markdown, CSV, LaTeX), the figures and the records are in {out}.")
+    folders = " and ".join(str(own.out) for own in jobs)
+    display.print_line(f"The tables (Markdown, CSV, LaTeX), the figures and the records are in {folders}.")

@@ -26,6 +26,6 @@ def attack_title(settings: dict[str, Any]) -> str:
     return f"{printable(settings['data']['name'])} under {attack}, {describe_threat(settings['threat'])}"
 
 
-def save_figure(figure: Figure, path: Path) -> None:
+def save_figure(figure: Figure, path: Path, metadata: dict[str, str] | None = None) -> None:
     with staged(path) as temporary:
-        figure.savefig(temporary, dpi=110)
+        figure.savefig(temporary, dpi=110, metadata=metadata)

@@ -1,5 +1,6 @@
 """An experiment's finished cells, stored as they come so that a killed experiment resumes."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,8 +18,8 @@ class Records:
     def __init__(self, folder: Path, settings: dict[str, Any], *, overwrite: bool = False) -> None:
         self.folder, self._path, self.settings = folder, folder / RECORDS_FILE, settings
         self._cells: dict[str, Any] = {}
-        if self._path.exists() and not overwrite:
-            stored = read_json(self._path)
+        stored = read_json(self._path) if self._path.exists() and not overwrite else {"cells": {}}
+        if stored.get("cells") != {}:
             if difference := first_difference(stored.get("settings", {}), settings):
                 raise InputError(
                     f"{folder} holds an experiment with other settings: {difference}. "
@@ -32,6 +33,11 @@ class Records:
     def read(cls, folder: Path) -> "Records":
         """Those that `folder` holds, whatever their settings."""
         return cls(folder, read_json(folder / RECORDS_FILE)["settings"])
+
+    @property
+    def sha256(self) -> str:
+        """A hash of the settings and the cells."""
+        return hashlib.sha256(json.dumps([self.settings, self._cells], sort_keys=True).encode()).hexdigest()
 
     def __contains__(self, key: str) -> bool:
         return key in self._cells

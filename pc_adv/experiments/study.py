@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from pc_adv.core import environment
 from pc_adv.core.attacks.base import Attack, run_attack
+from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
 from pc_adv.core.files import staged
 from pc_adv.core.records import Records
@@ -29,17 +30,34 @@ class Job:
     """What the user asked for.
 
     Attributes:
+        store: The folder of the trained models that experiments share.
         model: The MODEL to attack in place of the shipped one.
-        limit: Examples, in place of the budget's.
+        poolings: Those to measure, if not all.
+        limit: Examples, in place of the budget's. So are `epochs` and `points`.
+        estimate: Stop after the estimate.
     """
 
+    name: str
     budget: str
     data: str | None
     out: Path
+    store: Path
     model: str | None = None
+    poolings: tuple[str, ...] = ()
+    epochs: int | None = None
+    points: int | None = None
     limit: int | None = None
     seed: int = 0
     overwrite: bool = False
+    estimate: bool = False
+
+    def open_records(self, settings: dict[str, Any]) -> Records:
+        own = {"experiment": self.name, "budget": self.budget, "seed": self.seed}
+        return Records(self.out, own | settings, overwrite=self.overwrite)
+
+    def refuse_training_flags(self) -> None:
+        if self.poolings or self.epochs or self.points:
+            raise InputError(f"{self.name} trains nothing, so it takes no --pooling, --epochs or --points.")
 
 
 @dataclass(frozen=True)
@@ -96,9 +114,21 @@ def column(records: Records, key: str, name: str) -> np.ndarray:
     return np.concatenate([records[cell]["per_example"][name] for cell in _cells(records, key)])
 
 
+def left(records: Records, key: str, count: int) -> int:
+    """How many of its `count` examples `measure_in_batches` has yet to store."""
+    return max(0, count - BATCH_SIZE * len(_cells(records, key)))
+
+
+def require_finished(records: Records, last_key: str, count: int) -> None:
+    if left(records, last_key, count):
+        raise InputError(f"{records.folder} is not finished, so there is no table yet. Leave out --redraw.")
+
+
 def stored_clouds(records: Records, key: str, positions: np.ndarray) -> np.ndarray:
     """The clouds at these positions of what `measure_in_batches` stored."""
     cells = (divmod(position, BATCH_SIZE) for position in positions)
+    if not (records.folder / "clouds").exists():
+        raise InputError(f"The figures need the attacked clouds, which are not in {records.folder}. Use --overwrite.")
     return np.stack([np.load(_clouds_file(records, f"{key}/{number}"))[row] for number, row in cells])
 
 

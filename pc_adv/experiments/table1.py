@@ -17,7 +17,7 @@ from pc_adv.core.records import Records
 from pc_adv.core.threats import LinfBall
 from pc_adv.core.victims import Victim
 from pc_adv.dupnet import DUPNet
-from pc_adv.experiments import study
+from pc_adv.experiments import estimates, study
 from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.study import Columns, column
 from pc_adv.fitting import load_for
@@ -66,6 +66,7 @@ def choose_pairs(test: Examples, count: int | None, seed: int) -> tuple[Examples
 
 
 def measure(job: study.Job) -> Records:
+    job.refuse_training_flags()
     budget, model = BUDGETS[job.budget], load_model(job.model or "dupnet")
     if not (isinstance(model, DUPNet) and model.neighbours and model.upsampler is not None):
         raise InputError(f"{job.model} is not a classifier behind the whole of DUP-Net. Make one with pc-adv defend.")
@@ -75,8 +76,6 @@ def measure(job: study.Job) -> Records:
     sources, targets = choose_pairs(test, job.limit or budget.pairs, job.seed)
     sample = test.sample(job.limit or budget.clouds, job.seed)
     settings: dict[str, Any] = {
-        "budget": job.budget,
-        "seed": job.seed,
         "model": victims["dupnet"].describe() | {"neighbours": model.neighbours, "alpha": model.alpha},
         "class_names": test.class_names,
         "pairs": sources.describe(),
@@ -84,7 +83,17 @@ def measure(job: study.Job) -> Records:
         "cw": budget.cw.describe(),
         "pgd": budget.pgd.describe(),
     }
-    records = Records(job.out, settings, overwrite=job.overwrite)
+    records = job.open_records(settings)
+    if job.estimate or job.budget == "paper":
+
+        def seconds(name: str) -> float:
+            passes = budget.cw.rounds * budget.cw.steps * study.left(records, f"cw/{name}", len(sources))
+            passes += budget.pgd.steps * sum(
+                study.left(records, f"pgd/{name}/{own}", len(sample)) for own in _PAPER_PGD
+            )
+            return passes * estimates.seconds_per_pass(victims[name], sample.inputs(slice(8)))
+
+        estimates.announce(sum(map(seconds, victims)), stop=job.estimate)
 
     def judged(clouds: np.ndarray) -> Columns:
         return {name: victim.predictions(clouds) for name, victim in victims.items()}
@@ -119,6 +128,7 @@ def measure(job: study.Job) -> Records:
 
 def sheets(records: Records) -> list[Sheet]:
     settings = records.settings
+    study.require_finished(records, f"pgd/dupnet/{max(_PAPER_PGD)}", settings["clouds"]["examples"])
     of_pairs, of_clouds = (column(records, f"clean/{kind}", "labels") for kind in ("pairs", "clouds"))
 
     def row(title: str, answers: list[np.ndarray], labels: np.ndarray, paper: tuple[float | None, ...]) -> list[str]:
@@ -176,4 +186,4 @@ def figures(records: Records) -> dict[str, Figure]:
     return {"figure8.png": figure("punet"), "figure9.png": figure("dupnet")}
 
 
-STUDY = study.Study(measure, sheets, figures)
+STUDIES = {"table1": study.Study(measure, sheets, figures)}

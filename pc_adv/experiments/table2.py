@@ -15,7 +15,7 @@ from pc_adv.core.loading import load_victim
 from pc_adv.core.pictures import one_of_each_class
 from pc_adv.core.records import Records
 from pc_adv.core.threats import L2Ball, LinfBall
-from pc_adv.experiments import study
+from pc_adv.experiments import estimates, study
 from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.study import Columns, column
 from pc_adv.fitting import load_for
@@ -59,6 +59,7 @@ def _attacks(budget: Budget, norm: str) -> dict[str, PGD]:
 
 
 def measure(job: study.Job) -> Records:
+    job.refuse_training_flags()
     budget, victim = BUDGETS[job.budget], load_victim(job.model or "gvg")
     model = victim.model
     if not isinstance(model, GvGPointNet2):
@@ -66,14 +67,21 @@ def measure(job: study.Job) -> Records:
     sample = load_for(victim, job.data or "modelnet40").sample(job.limit or budget.clouds, job.seed)
     attacks = {norm: _attacks(budget, norm) for norm in ("inf", "2")}
     settings = {
-        "budget": job.budget,
-        "seed": job.seed,
         "model": victim.describe() | {"radius": model.radius, "mask_at": model.mask_at},
         "class_names": sample.class_names,
         "clouds": sample.describe(),
         "attacks": {norm: {loss: attack.describe() for loss, attack in own.items()} for norm, own in attacks.items()},
     }
-    records = Records(job.out, settings, overwrite=job.overwrite)
+    records = job.open_records(settings)
+    if job.estimate or job.budget == "paper":
+        passes = sum(
+            attack.steps
+            * (budget.rounds if loss == "adv" else 1)
+            * study.left(records, f"{norm}/{size}/{loss}", len(sample))
+            for norm, size in _PAPER
+            for loss, attack in attacks[norm].items()
+        )
+        estimates.announce(passes * estimates.seconds_per_pass(victim, sample.inputs(slice(8))), stop=job.estimate)
 
     def kept(clouds: np.ndarray) -> Columns:
         return {"kept": (np.linalg.norm(indicated_centres(victim, clouds), axis=-1) < model.radius).sum(axis=1)}
@@ -98,6 +106,7 @@ def measure(job: study.Job) -> Records:
 
 
 def sheets(records: Records) -> list[Sheet]:
+    study.require_finished(records, "kept/2/0.32/gather", records.settings["clouds"]["examples"])
     labels, attacks, rows, masks = column(records, "clean", "labels"), records.settings["attacks"], [], []
     for (norm, size), paper in _PAPER.items():
         holds = [column(records, f"{norm}/{size}/{loss}", "predictions") == labels for loss in _LOSSES]
@@ -142,4 +151,4 @@ def figures(records: Records) -> dict[str, Figure]:
     return {"figure2.png": figure(("inf", 0.05), ("2", 0.16)), "figure10.png": figure(*in_linf)}
 
 
-STUDY = study.Study(measure, sheets, figures)
+STUDIES = {"table2": study.Study(measure, sheets, figures)}

@@ -15,6 +15,9 @@ import pc_adv
 from pc_adv import PGD, LinfBall, Victim
 from pc_adv.attacks import APGD, BIM
 from pc_adv.core.checkpoints import read_card
+from pc_adv.dupnet import DUPNet
+from pc_adv.gvg import GvGPointNet2
+from pc_adv.pointnet import PointNet
 from pc_adv.pooling.registry import POOLINGS
 from tests.helpers import disturb, normal, process, small_classifier
 from tests.signs.helpers import noise
@@ -64,6 +67,8 @@ def test_jax_agrees_with_tensorflow_and_trains_what_tensorflow_exports(monkeypat
     jobs = {name: (disturb(small_classifier(pooling=name)), clouds) for name in POOLINGS}
     jobs |= {name: (disturb(small_classifier(backbone=name)), clouds) for name in ("deepsets", "dss")}
     jobs |= {
+        "gvg": (disturb(GvGPointNet2(3, radius=1.0)), clouds[:1] / 4),
+        "dupnet": (DUPNet(disturb(PointNet(3)), pc_adv.load_model("punet")), clouds[:1] / 4),
         "lenet": (capsnet_gtsrb.LeNet(3), images),
         "capsnet": (capsnet_gtsrb.CapsuleNet(3, filters=4, capsule_types=1), images),
     }

@@ -107,13 +107,32 @@ class GradientAttack(Attack):
 
     def last_iterate(self, victim: Victim, threat: NormBall, clean: Tensor, labels: Tensor, seeds: Tensor) -> Tensor:
         """One untargeted run with all its steps on every example, as training wants it. For compiled code."""
+        step, first = self._unstopped(victim, threat, clean, labels, seeds)
+        return ops.fori_loop(0, self.steps, lambda number, state: step(number, state)[1:], first)[0]
+
+    def losses_by_step(self, victim: Victim, threat: NormBall, clean: Tensor, labels: Tensor, seeds: Tensor) -> Tensor:
+        """The loss along such a run, from its start on: `[batch, steps + 1]`."""
+        step, first = self._unstopped(victim, threat, clean, labels, seeds)
+        slots = ops.arange(self.steps + 1, dtype="int32")
+
+        def advance(number: Tensor, state: Tensors) -> Tensors:
+            logits, *following = step(number, state[1:])
+            loss = LOSSES[self.loss](logits, labels)[:, None]
+            return ops.where(ops.equal(slots, ops.cast(number, "int32")), loss, state[0]), *following
+
+        return ops.fori_loop(0, self.steps + 1, advance, (ops.cast(labels[:, None] * slots, "float32"), *first))[0]
+
+    def _unstopped(
+        self, victim: Victim, threat: NormBall, clean: Tensor, labels: Tensor, seeds: Tensor
+    ) -> tuple[Callable[[Tensor, Tensors], Tensors], Tensors]:
+        """A step of an untargeted run by its number, and that run's first state."""
         step, start = self._step_function(victim, threat, clean), self._start(victim, threat, clean, seeds)
         zeros = ops.zeros_like(labels)
 
-        def advance(number: Tensor, state: Tensors) -> Tensors:
-            return step(state, zeros + ops.cast(number, "int32"), clean, labels, zeros + ANY_CLASS)[1:]
+        def numbered(number: Tensor, state: Tensors) -> Tensors:
+            return step(state, zeros + ops.cast(number, "int32"), clean, labels, zeros + ANY_CLASS)
 
-        return ops.fori_loop(0, self.steps, advance, (start, *self._first_memory(start)))[0]
+        return numbered, (start, *self._first_memory(start))
 
     def _loop(self, victim: Victim, ball: NormBall) -> Callable[..., Any]:
         # The radius is an input of the compiled loop, so that a curve over radii compiles once.

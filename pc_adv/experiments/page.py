@@ -1,0 +1,80 @@
+"""The generated parts of the project's pages: the committed experiments, and the leaderboard of the checkpoints.
+
+A part stands between `<!-- generated: NAME -->` and `<!-- end -->`.
+"""
+
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from pc_adv.core.checkpoints import shipped_cards
+from pc_adv.core.errors import InputError
+from pc_adv.core.files import remove, staged
+from pc_adv.core.records import RECORDS_FILE, Records
+from pc_adv.experiments.catalogue import STUDIES
+from pc_adv.experiments.sheets import Sheet
+
+PAGES = ("README.md", "docs/results.md")
+RECORDS = Path("docs", "records")
+_PART = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def rendered(root: Path, page: str) -> str:
+    """The page's text as the records and cards under `root` make it."""
+
+    def part(found: re.Match[str]) -> str:
+        text = leaderboard() if found[2] == "leaderboard" else _experiment(root / RECORDS / found[2])
+        return f"{found[1]}\n{text}\n{found[3]}"
+
+    return _PART.sub(part, (root / page).read_text(encoding="utf-8"))
+
+
+def update(root: Path) -> None:
+    for page in PAGES:
+        with staged(root / page) as temporary:
+            temporary.write_text(rendered(root, page), encoding="utf-8")
+
+
+def publish(root: Path, folder: Path) -> None:
+    """Take the records and figures in an experiment's folder in place of the committed ones."""
+    name = Records.read(folder).settings.get("experiment", "")
+    if name not in STUDIES:
+        raise InputError(f"{folder} does not come from pc-adv reproduce.")
+    with staged(root / RECORDS / name) as temporary:
+        temporary.mkdir()
+        for file in (folder / RECORDS_FILE, *folder.glob("*.png")):
+            shutil.copy(file, temporary)
+        remove(root / RECORDS / name)
+
+
+def _experiment(folder: Path) -> str:
+    if not folder.exists():
+        return f"Not run. The command is `pc-adv reproduce {folder.name}`.\n"
+    tables = [sheet.markdown() for sheet in STUDIES[folder.name].sheets(Records.read(folder))]
+    figures = [f"![{file.stem}](records/{folder.name}/{file.name})\n" for file in sorted(folder.glob("*.png"))]
+    return "\n".join([*tables, *figures])
+
+
+def leaderboard() -> str:
+    """The shipped classifiers of each domain, the most robust first."""
+
+    def figure(card: dict[str, Any], kind: str) -> str:
+        return f"{card[f'{kind}_accuracy']:.1%} of {card[f'{kind}_examples']:,}" if f"{kind}_accuracy" in card else ""
+
+    def row(name: str, card: dict[str, Any]) -> list[str]:
+        recipe = card["recipe"]
+        training = card["model"].get("defence") or ("Adversarial" if recipe["epsilon"] else "Plain")
+        training += ", rotated" if recipe.get("rotate") is True else ""
+        return [name, card["data"]["name"], training, *(figure(card, kind) for kind in ("clean", "pgd", "audit"))]
+
+    def rank(card: dict[str, Any]) -> tuple[float, float]:
+        return -min(card.get("audit_accuracy", 1), card["pgd_accuracy"]), -card["clean_accuracy"]
+
+    rows = []
+    for domain in ("clouds", "signs"):
+        cards = {name: card for name, card in shipped_cards(domain).items() if "pgd_accuracy" in card}
+        rows += [row(name, cards[name]) for name in sorted(cards, key=lambda name: rank(cards[name]))]
+    header = ["Checkpoint", "Data", "Training", "Clean", "Under PGD-200", "Under the audit"]
+    notes = ["The L-infinity radius is 0.05 for clouds and 8/255 for images. Attacks on a defence are adaptive."]
+    return Sheet("leaderboard", "Accuracy on the test set", header, rows, notes).markdown()

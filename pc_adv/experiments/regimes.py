@@ -1,0 +1,70 @@
+"""How the experiments' models are trained: the paper's six ways, each under three budgets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pc_adv.data.datasets import PAPER_POINTS
+from pc_adv.training.recipes import RECIPES, CloudRecipe
+
+
+@dataclass(frozen=True)
+class Regime:
+    """The same for every pooling.
+
+    Attributes:
+        examples: A sample of this many training clouds, or None for all.
+        sizes: Layer widths in place of the paper's.
+    """
+
+    data: str
+    points: int
+    recipe: CloudRecipe
+    examples: int | None = None
+    sizes: Mapping[str, Any] = field(default_factory=dict)
+
+
+def _ways(base: Regime, one_step: CloudRecipe) -> dict[str, Regime]:
+    """Sections 4.1, 4.2 and 5.2 and appendix C.2 of the DeepSym paper."""
+
+    def changed(**changes: Any) -> Regime:
+        return replace(base, recipe=replace(base.recipe, **changes))
+
+    return {
+        "main": base,
+        "plain": changed(epsilon=0.0),
+        "upright": changed(rotate=False),
+        "pgd20": changed(steps=20, step_size=None),
+        "pgd1": replace(base, data="modelnet10", recipe=one_step),
+        "scanned": replace(base, data="scanobjectnn", recipe=one_step),
+    }
+
+
+_PAPER = RECIPES["paper"]
+# The staircase would never take its first step in so few epochs, and its batch statistics would stay noisy.
+_SHORT = replace(_PAPER, name="cpu", schedule="cosine")
+_CPU = replace(_SHORT, epochs=5, learning_rate=2e-3, steps=3, step_size=0.5, clean_share=0.2)
+_SMOKE = replace(_SHORT, name="smoke", epochs=1, steps=1)
+_TINY = Regime("shapes", 32, _SMOKE, examples=64, sizes={"widths": (8, 8), "head_widths": ()})
+
+REGIMES = {
+    "smoke": {way: replace(own, data="shapes") for way, own in _ways(_TINY, _SMOKE).items()},
+    "cpu": _ways(Regime("modelnet40", 128, _CPU), replace(_SHORT, epochs=24, steps=1)),
+    "paper": _ways(Regime("modelnet40", PAPER_POINTS, _PAPER), replace(_PAPER, steps=1)),
+}
+
+
+def describe_training(settings: Mapping[str, Any]) -> str:
+    """What an experiment's stored settings say of its training, in a sentence."""
+    recipe, data = settings["recipe"], settings["training"]
+    attack = "no attack"
+    if recipe["epsilon"]:
+        step = CloudRecipe(**recipe).attack().relative_step * recipe["epsilon"]
+        plain_epochs = CloudRecipe(**recipe).epochs_in(recipe["clean_share"])
+        attack = f"PGD-{recipe['steps']} in steps of {step:.3g} at radius {recipe['epsilon']}"
+        attack += f" from epoch {plain_epochs + 1}" if plain_epochs else ""
+    return (
+        f"Training: {data['name']} at {data['shape'][0]:,} points, {recipe['epochs']} epochs "
+        f"{'with' if recipe['rotate'] else 'without'} rotation, {attack}, Adam at {recipe['learning_rate']} on a "
+        f"{recipe['schedule']} schedule{', narrowed layers' if settings['sizes'] else ''}."
+    )

@@ -1,0 +1,141 @@
+"""The experiments that train their own models."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.stats import ttest_rel
+
+import pc_adv
+from pc_adv import PGD, Examples, LinfBall, Victim, cli
+from pc_adv.cli.reproduce import NAMES, PARTS
+from pc_adv.core.records import Records
+from pc_adv.experiments import catalogue, claims, embeddings, store, sweeps
+from pc_adv.experiments.regimes import REGIMES
+from tests.helpers import linear_model, normal
+
+
+def rows_of(path):
+    return list(csv.reader(Path(path).read_text().splitlines()))
+
+
+def test_the_command_offers_every_study():
+    assert {part for name in NAMES for part in PARTS.get(name, [name])} == set(catalogue.STUDIES)
+
+
+def test_the_paper_budget_has_the_papers_settings():
+    found = {
+        way: (own.data, own.recipe.epsilon, own.recipe.steps, own.recipe.attack().relative_step, own.recipe.rotate)
+        for way, own in REGIMES["paper"].items()
+    }
+    assert found == {
+        "main": ("modelnet40", 0.05, 7, 1 / 7, True),
+        "plain": ("modelnet40", 0, 7, 1 / 7, True),
+        "upright": ("modelnet40", 0.05, 7, 1 / 7, False),
+        "pgd20": ("modelnet40", 0.05, 20, 0.1, True),
+        "pgd1": ("modelnet10", 0.05, 1, 1, True),
+        "scanned": ("scanobjectnn", 0.05, 1, 1, True),
+    }
+    assert {(own.points, own.recipe.epochs, own.examples) for own in REGIMES["paper"].values()} == {(1024, 250, None)}
+
+
+def test_the_experiments_share_one_model_resume_and_redraw(run_command, monkeypatch):
+    def reproduce(name, *flags, status=0):
+        return run_command(cli.main, "reproduce", name, "--budget", "smoke", "--json", *flags, status=status)
+
+    assert json.loads(reproduce("table3", "--estimate").out)["seconds"] >= 0
+    assert not Path("runs/models").exists()
+    first = json.loads(reproduce("table3").out)
+    (folder,) = Path("runs/models").iterdir()
+    sample = pc_adv.load_data("shapes", points=32).sample(8)
+    accuracy = pc_adv.evaluate(pc_adv.load_victim(folder), sample, PGD(), LinfBall(0.05)).robust_accuracy
+    header, maximum, *_, deepsym = rows_of("runs/table3-smoke/table3.csv")
+    assert header == ["Pooling", "PointNet", "Paper", "DeepSets", "Paper", "DSS", "Paper"]
+    assert maximum == ["MAX", f"{100 * accuracy:.1f}", "16.1", "", "21.8", "", "21.5"]
+    assert deepsym == ["DeepSym", "", "33.6", "", "26.9", "", "31.4"]
+    assert "synthetic shapes at 32 points, 1 epochs with rotation, PGD-1" in " ".join(first["tables"][1]["notes"])
+
+    monkeypatch.delattr(store, "train")
+    for name in ("table4", "figure12", "figure13", "figure15"):
+        assert all(Path(figure).stat().st_size > 9000 for figure in json.loads(reproduce(name).out)["figures"])
+    assert all(rows_of("runs/table4-smoke/table4.csv")[1])
+    monkeypatch.delattr(store, "evaluate")
+    for name in ("figure3", "figure6a", "table7"):
+        reproduce(name)
+    assert rows_of("runs/figure6a-smoke/figure6a.csv")[1][2:] == ["", maximum[1], "27.3"]
+
+    shutil.rmtree("runs/models")
+    assert json.loads(reproduce("table3").out) == first
+    assert json.loads(reproduce("table3", "--redraw", "--data", "nowhere").out) == first
+    assert "other settings" in reproduce("table3", "--epochs", 2, status=2).err
+    assert "nothing measured for table4" in reproduce("table4", "--redraw", "--out", "runs/table3-smoke", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("table3 --model pointnet", "train their own"),
+        ("table1 --pooling max", "trains nothing"),
+        ("table3 --pooling maxx", "pooling must be one of"),
+        ("table7", "signed agreement"),
+    ],
+)
+def test_what_an_experiment_refuses_before_it_starts(run_command, command, message):
+    assert message in run_command(cli.main, "reproduce", *command.split(), status=2).err
+    assert not Path("runs").exists()
+
+
+class Linear:
+    """Stands in for a stored model. Each step of PGD raises its wrong logit by 0.1 * 0.05 * 60 = 0.3."""
+
+    victim = Victim(linear_model(np.stack([np.zeros((4, 3)), np.full((4, 3), 5.0)], axis=-1), np.array([1.5, 0])))
+
+
+def test_the_loss_curve_climbs_at_the_known_rate_to_the_known_top():
+    examples = Examples(np.zeros((5, 4, 3)), np.zeros(5, int))
+    values = sweeps.losses_by_step(Linear, examples, range(25), 0)["values"]
+    assert (np.diff(values[:10]) > 0).all()
+    np.testing.assert_allclose(values[20:], np.logaddexp(0, 0.05 * 60 - 1.5), atol=1e-3)
+
+
+def test_one_long_run_gives_the_accuracy_of_every_shorter_one():
+    examples, ball = Examples(normal(60, 4, 3) / 30, np.zeros(60, int)), LinfBall(0.05)
+    results = {
+        steps: pc_adv.evaluate(Linear.victim, examples, PGD(steps=steps, step_size=0.1), ball) for steps in (2, 5, 20)
+    }
+    expected = [100 * result.robust_accuracy for result in results.values()]
+    assert expected[0] > expected[1] > expected[2]
+    assert sweeps.holding_after(results[20], list(results)) == pytest.approx(expected)
+
+
+def test_a_vector_is_not_its_own_neighbour():
+    assert embeddings.neighbour_agreement(np.array([[0.0], [1], [3], [9]]), np.array([0, 0, 1, 1])) == 0.75
+
+
+def test_each_seed_has_its_own_clouds(shapes):
+    samples = claims.disjoint_samples(shapes[1], 3, 16, 0)
+    assert len({index for sample in samples for index in sample.indices}) == 48
+    assert all((np.bincount(sample.labels) == 2).all() for sample in samples)
+
+
+def test_the_margins_are_those_of_a_paired_t_test():
+    first, second = normal(2, 3, 40) > 0
+    margins = (
+        np.ptp(ttest_rel(*pair).confidence_interval()) / 2
+        for pair in ((1.0 * first.ravel(), 1.0 * second.ravel()), (first.mean(axis=1), second.mean(axis=1)))
+    )
+    expected = [f"{100 * (first.mean() - second.mean()):+.1f}", " / ".join(f"{100 * own:.1f}" for own in margins)]
+    assert claims.difference_cells(1.0 * first - second) == expected
+
+
+def test_the_claims_run_and_the_audit_is_judged_on_the_clouds_of_pgd(run_command):
+    run_command(cli.main, *"reproduce claims --budget smoke --pooling sum --out out".split())
+    records = Records.read(Path("out"))
+    assert list(records) == ["sum/0", "sum/1"]
+    assert records["sum/0"]["model"] != records["sum/1"]["model"]
+    for folder in Path("runs/models").iterdir():
+        pgd, audit = (pc_adv.Result.load(next(folder.glob(f"{kind}-*"))) for kind in ("pgd", "audit"))
+        assert pgd.settings["data"] == audit.settings["data"]
