@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pc_adv.attacks import CarliniWagner
+from pc_adv.attacks.carlini_wagner import CarliniWagner, Targeted
 from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples, class_positions
@@ -34,17 +34,36 @@ _PAPER_PGD = {0.01: (0.071, 0.059, 0.054), 0.025: (0.035, 0.028, 0.021), 0.05: (
 
 @dataclass(frozen=True)
 class Budget:
-    """How many pairs C&W attacks, and how many test clouds PGD does. None is all."""
+    """How many pairs C&W attacks, and how many test clouds PGD does. None is all.
+
+    Attributes:
+        retry: A longer search for the pairs on which `cw` failed.
+    """
 
     pairs: int | None
     cw: CarliniWagner
     clouds: int | None
     pgd: PGD
+    retry: CarliniWagner | None = None
+
+    def towards(self, victim: Victim, clouds: np.ndarray, targets: np.ndarray) -> Targeted:
+        found = self.cw.towards(victim, clouds, targets)
+        if self.retry and len(failed := np.flatnonzero(~found.success)):
+            for own, later in zip(found, self.retry.towards(victim, clouds[failed], targets[failed]), strict=True):
+                own[failed] = later
+        return found
 
 
 BUDGETS = {
-    "smoke": Budget(2, CarliniWagner(steps=2, rounds=1), 2, PGD(steps=2)),
-    "cpu": Budget(50, CarliniWagner(steps=100, rounds=3), 64, PGD()),
+    "smoke": Budget(2, CarliniWagner(steps=2, rounds=1), 2, PGD(steps=2), CarliniWagner(steps=2, rounds=1)),
+    # So few rounds cannot search far, so lambda starts where it worked on validation clouds.
+    "cpu": Budget(
+        50,
+        CarliniWagner(steps=100, rounds=2, first_lambda=3.0, highest_lambda=17.0),
+        64,
+        PGD(),
+        CarliniWagner(rounds=2, first_lambda=1.5, highest_lambda=4.5),
+    ),
     "paper": Budget(None, CarliniWagner(), None, PGD()),
 }
 
@@ -81,6 +100,7 @@ def measure(job: study.Job) -> Records:
         "pairs": sources.describe(),
         "clouds": sample.describe(),
         "cw": budget.cw.describe(),
+        "retry": budget.retry and budget.retry.describe(),
         "pgd": budget.pgd.describe(),
     }
     records = job.open_records(settings)
@@ -102,7 +122,7 @@ def measure(job: study.Job) -> Records:
         return judged(examples.inputs(batch)) | {"labels": examples.labels[batch], "clouds": examples.inputs(batch)}
 
     def attacked(name: str, batch: slice) -> Columns:
-        found = budget.cw.towards(victims[name], sources.inputs(batch), targets[batch])
+        found = budget.towards(victims[name], sources.inputs(batch), targets[batch])
         return judged(found.adversarial) | {
             "targets": targets[batch],
             "success": found.success,
@@ -146,11 +166,13 @@ def sheets(records: Records) -> list[Sheet]:
     for epsilon, paper in _PAPER_PGD.items():
         answers = [column(records, f"pgd/{name}/{epsilon}", "predictions") for name in _VICTIMS]
         rows.append(row(f"PGD-{settings['pgd']['steps']} on each, radius {epsilon}", answers, of_clouds, paper))
+    retry = settings["retry"] and "; a pair that fails gets {rounds} more of {steps}".format(**settings["retry"])
     notes = [
         "PU-Net is the upsampler before the classifier, and DUP-Net adds outlier removal.",
         "C&W on DUP-Net is the adaptive attack.",
         f"C&W: {len(of_pairs):,} pairs of a cloud and a target, {settings['cw']['rounds']} rounds of "
-        f"{settings['cw']['steps']} steps. PGD: {len(of_clouds):,} test clouds of {settings['clouds']['name']}.",
+        f"{settings['cw']['steps']} steps{retry or ''}. A failure counts as the clean cloud.",
+        f"PGD: {len(of_clouds):,} test clouds of {settings['clouds']['name']}.",
         study.precision_note(len(of_pairs)),
         study.budget_note(records),
     ]

@@ -11,10 +11,12 @@ import pytest
 
 import pc_adv
 from pc_adv import cli
+from pc_adv.attacks import CarliniWagner
 from pc_adv.core.records import Records
 from pc_adv.dupnet import DUPNet
 from pc_adv.experiments import study, table1
 from pc_adv.experiments.sheets import Sheet
+from tests.helpers import linear_model
 
 
 def test_the_papers_pairs(modelnet40):
@@ -24,6 +26,17 @@ def test_the_papers_pairs(modelnet40):
     assert set(targets) == set(sources.labels) == {5, 35, 33, 22, 37, 2, 4, 0, 30, 8}
     assert (targets != sources.labels).all()
     assert set(Counter(table1.choose_pairs(test, 50, 0)[0].labels).values()) == {5}
+
+
+def test_only_the_pairs_that_failed_get_the_longer_search():
+    victim, clouds = (
+        pc_adv.Victim(linear_model(np.eye(12, 3).reshape(4, 3, 3) * 20, np.array([4.0, 3, -8]))),
+        np.zeros((2, 4, 3)),
+    )
+    short, targets = CarliniWagner(steps=10, rounds=1), np.array([1, 2])
+    assert table1.Budget(2, short, 2, None).towards(victim, clouds, targets).success.tolist() == [True, False]
+    found = table1.Budget(2, short, 2, None, CarliniWagner(steps=200, rounds=1)).towards(victim, clouds, targets)
+    assert (victim.predictions(found.adversarial).tolist(), found.queries.tolist()) == ([1, 2], [10, 200])
 
 
 def test_table_1_runs_and_then_resumes_without_attacking(run_command, trained_run, monkeypatch):
