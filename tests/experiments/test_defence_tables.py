@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from keras import ops
 
 import pc_adv
 from pc_adv import cli
@@ -16,7 +17,7 @@ from pc_adv.core.records import Records
 from pc_adv.dupnet import DUPNet
 from pc_adv.experiments import study, table1
 from pc_adv.experiments.sheets import Sheet
-from tests.helpers import linear_model
+from tests.helpers import linear_model, normal
 
 
 def test_the_papers_pairs(modelnet40):
@@ -57,7 +58,13 @@ def test_table_1_runs_and_then_resumes_without_attacking(run_command, trained_ru
     assert "other settings" in run_command(cli.main, *command, "--seed", 1, status=2).err
 
 
-def test_table_2_runs_on_a_gvg_that_our_command_trained(run_command):
+def test_table_2_runs_on_a_gvg_that_our_command_trained(run_command, monkeypatch):
+    # The two set abstractions have their own tests. Compiling them for each of this table's attacks takes minutes.
+    monkeypatch.setattr(
+        "pc_adv.pointnet.pointnet2_cls_ssg._two_levels",
+        lambda points, *_: (points[:, :4], ops.matmul(points[:, :4], normal(3, 256))),
+    )
+    monkeypatch.setattr("pc_adv.pointnet.pointnet2_cls_ssg.farthest_point_sample", lambda *_, **__: None)
     np.savez("data.npz", data=pc_adv.load_data("shapes", points=32).inputs(slice(10)), label=[0, 1] * 5)
     flags = "--backbone gvg --recipe growing --epochs 1 --points 32".split()
     run_command(cli.main, "train", "--data", "data.npz", *flags, "--out", "run", "--attack-limit", 1)
