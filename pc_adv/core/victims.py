@@ -335,7 +335,11 @@ class Victim:
             ) from error
         shape: Sequence[int | None] = getattr(scores, "shape", ())
         if len(shape) != 2 or shape[1] == 1:
-            raise InputError("The model must return one array, [batch, classes], with at least two classes.")
+            found = f"shape {tuple(shape[1:])} for each example" if len(shape) > 1 else "something else"
+            raise InputError(
+                f"The model must return one array, [batch, classes], with at least two classes, but gives {found}. "
+                "Is it a classifier?"
+            )
         return (ops.cast(scores, "float32"),)
 
     def _check_scores(self, scores: np.ndarray) -> None:

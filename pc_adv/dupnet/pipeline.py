@@ -50,10 +50,8 @@ class DUPNet(keras.Model):
         if not (isinstance(upsampler, PUNet) or (upsampler is None and neighbours)):
             raise InputError(f"DUP-Net's upsampler must be a PU-Net, such as punet, not a {type(upsampler).__name__}.")
         bare = self.undefended = as_victim(classifier)
-        self._fixed_points, columns = cloud_shape(bare)
-        if columns > 3:
+        if (columns := cloud_shape(bare)[1]) > 3:
             raise InputError(f"The classifier takes {columns} columns a point, but DUP-Net gives only coordinates.")
-        self.points = self._fixed_points or bare.points or PAPER_POINTS
         if not isinstance(bare.model, keras.Layer):
             bare.scores(synthetic_clouds(bare, 2, self.points))
         self.classifier: Any = bare.model
@@ -66,6 +64,16 @@ class DUPNet(keras.Model):
     @property
     def input_shape(self) -> tuple[None, None, int]:
         return None, None, 3
+
+    @property
+    def points(self) -> int:
+        """The cloud size that evaluation and prediction use."""
+        return self._fixed_points or self.undefended.points or PAPER_POINTS
+
+    @property
+    def _fixed_points(self) -> int | None:
+        # Not known in the constructor: on loading, Keras builds a nested model only after the outer one exists.
+        return cloud_shape(self.undefended)[0]
 
     def restored(self, points: Tensor) -> Tensor:
         """The clouds that the classifier is given."""

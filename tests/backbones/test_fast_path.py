@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pc_adv
-from pc_adv.backbones import classifier
+from pc_adv.backbones import base
 from pc_adv.core import backend
 from pc_adv.core.fast_path import has_fast_path
 from pc_adv.core.losses import log_odds
@@ -69,7 +69,7 @@ def compiled_gradient(victim, clouds):
 
 
 def test_uneven_pieces_are_joined_in_order(monkeypatch):
-    monkeypatch.setattr(classifier, "_VALUES_PER_PIECE", 3 * 16 * 12)
+    monkeypatch.setattr(base, "_VALUES_PER_PIECE", 3 * 16 * 12)
     model, clouds = disturb(small_classifier()), normal(7, 16, 3)
     assert (model.piece_size((16, 3)), model.piece_size((16, 3), fast=True)) == (3, 4)
     fast, plain = (compiled_gradient(pc_adv.Victim(model, fast=fast), clouds) for fast in (True, False))

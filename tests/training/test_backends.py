@@ -25,11 +25,13 @@ from tests.signs.helpers import noise
 UNDER_JAX = """
 import pathlib, sys
 sys.modules["tensorflow"] = None  # Importing it now fails.
-import numpy as np, capsnet_gtsrb._api, pc_adv
+import jax, numpy as np, capsnet_gtsrb._api, pc_adv
 from pc_adv.attacks import APGD, BIM
 from pc_adv.cli import main
 
-for path in pathlib.Path().glob("*.keras"):
+for path in sorted(pathlib.Path().glob("*.keras")):
+    # Compiling these tiny models outlasts running them. But unoptimised, XLA gets PointNet++'s gradient wrong.
+    jax.config.update("jax_disable_most_optimizations", path.stem not in ("gvg", "dupnet"))
     victim, inputs = pc_adv.load_victim(path), np.load(path.with_suffix(".npy"))
     labels = victim.predictions(inputs)
     np.savez(path.with_suffix(".npz"), scores=victim.scores(inputs), gradient=victim.gradient(inputs, labels))
@@ -77,7 +79,6 @@ def test_jax_agrees_with_tensorflow_and_trains_what_tensorflow_exports(monkeypat
         np.save(name, inputs)
     with monkeypatch.context() as patch:
         patch.setenv("KERAS_BACKEND", "jax")
-        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Compiling these tiny models outlasts running them.
         finished = process("-c", UNDER_JAX, *repeating(trained_run))
     assert finished.returncode == 0, finished.stderr
 

@@ -130,4 +130,6 @@ def _card_row(name: str, card: dict[str, Any]) -> list[str]:
         f"{card[f'{kind}_accuracy']:.1%} of {card[f'{kind}_examples']:,}" if f"{kind}_accuracy" in card else ""
         for kind in ("clean", "pgd", "audit")
     )
+    if "clean_accuracy" not in card:
+        return [name, card["data"]["name"], "Not a classifier", "", "", ""]
     return [name, card["data"]["name"], *figures, describe_threat(card["pgd_threat"]) if "pgd_threat" in card else ""]
