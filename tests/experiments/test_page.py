@@ -1,0 +1,37 @@
+"""The pages say what the committed records and cards say. `python scripts/results.py` makes them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from pc_adv.core.files import read_json, write_json
+from pc_adv.core.records import Records
+from pc_adv.experiments import catalogue, page
+
+ROOT = Path(__file__).resolve().parents[2]
+FOLDERS = sorted((ROOT / page.RECORDS).glob("*/"))
+
+
+@pytest.mark.parametrize("name", page.PAGES)
+def test_a_page_agrees_with_the_records(name):
+    assert (ROOT / name).read_text(encoding="utf-8") == page.rendered(ROOT, name)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_committed_records_are_on_the_page_with_their_own_figures(folder):
+    assert f"<!-- generated: {folder.name} -->" in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    for figure in folder.glob("*.png"):
+        with Image.open(figure) as image:
+            assert image.text[catalogue.STAMP] == Records.read(folder).sha256
+
+
+def test_a_changed_record_changes_the_page(tmp_path):
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    path = tmp_path / page.RECORDS / "table2" / "records.json"
+    records = read_json(path)
+    clean = records["cells"]["clean/0"]["per_example"]
+    clean["predictions"] = [label + 1 for label in clean["labels"]]
+    write_json(path, records)
+    assert page.rendered(tmp_path, "docs/results.md") != page.rendered(ROOT, "docs/results.md")
