@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pc_adv
-from pc_adv.backbones import base
+from pc_adv.backbones import base, classifier
 from pc_adv.core import backend
 from pc_adv.core.fast_path import has_fast_path
 from pc_adv.core.losses import log_odds
