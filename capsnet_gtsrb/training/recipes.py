@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from capsnet_gtsrb.data import augmentation
 from capsnet_gtsrb.models.base import INITIALISATIONS
 from pc_adv.core.errors import require_choice, require_number
 from pc_adv.core.threats import NormBall, norm_ball
-from pc_adv.core.training.optimizers import RelativeMuon
 from pc_adv.core.training.recipe import Recipe
 from pc_adv.core.training.settings import resolve_recipe
 from pc_adv.core.victims import Victim
@@ -30,7 +28,6 @@ class SignRecipe(Recipe):
     """A recipe for images.
 
     Attributes:
-        update: "adam", or "muon", for which the learning rate is a share of each kernel's initial size.
         initialisation: "original" or "scaled", for a model that `train` builds from its name.
         augmentation: "none", "mild" (ours) or "kumar".
         unrouted_share: The share of the epochs, rounded down, in which a CapsuleNet trains with one iteration.
@@ -38,7 +35,6 @@ class SignRecipe(Recipe):
     """
 
     domain = "signs"
-    update: str
     initialisation: str
     augmentation: str
     unrouted_share: float
@@ -46,16 +42,10 @@ class SignRecipe(Recipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("update", self.update, ("adam", "muon"))
         require_choice("initialisation", self.initialisation, INITIALISATIONS)
         require_choice("augmentation", self.augmentation, ("none", "mild", "kumar"))
         require_number("unrouted_share", self.unrouted_share, below=1)
         require_number("capsule_dropout", self.capsule_dropout, below=1)
-
-    def optimizer(self, steps_per_epoch: int) -> keras.optimizers.Optimizer:
-        if self.update == "muon":
-            return RelativeMuon(self.rate_schedule(steps_per_epoch), self.weight_decay)
-        return super().optimizer(steps_per_epoch)
 
     def loss_options(self, epoch: int) -> dict[str, Any]:
         return {"routed": False} if epoch < self.epochs_in(self.unrouted_share) else {}

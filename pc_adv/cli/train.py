@@ -33,7 +33,7 @@ def train(
     recipe: Annotated[
         str | None,
         typer.Option(
-            help="fast (the default), paper, plain, growing, tune (with --from), or a run's settings.json to repeat it."
+            help="fast (the default), long, paper, plain, growing, tune (with --from), or a run's settings.json."
         ),
     ] = None,
     epochs: options.Epochs = None,
@@ -64,6 +64,10 @@ def train(
     bounds: options.Bounds = None,
     classes: options.Classes = None,
     as_json: options.Json = False,
+    widths: Annotated[
+        str | None, typer.Option(metavar="N,N", help="The point layers' widths, in place of the backbone's.")
+    ] = None,
+    head_widths: Annotated[str | None, typer.Option(metavar="N,N", help="The same for the head.")] = None,
 ) -> None:
     """Train a classifier, adversarially by default, and attack it on the test set.
 
@@ -71,8 +75,10 @@ def train(
     """
     given_options = _parse_options(pooling_options)
     described = {"import": imports or None, "outputs": outputs, "bounds": bounds, "classes": classes}
+    typed_sizes = options.given(widths=widths, head_widths=head_widths)
+    sizes = {name: _parse_widths(name, text) for name, text in typed_sizes.items()}
     options.check_start(
-        start, {"backbone": backbone, "pooling": pooling, "pooling_options": pooling_options}, described
+        start, {"backbone": backbone, "pooling": pooling, "pooling_options": pooling_options, **sizes}, described
     )
     if start and data is None:
         raise InputError("--from needs --data to train on.")
@@ -108,7 +114,7 @@ def train(
         usual_points = fixed_points or usual_points or (None if Path(str(data)).is_file() else model.points)
     else:
         usual = demo.ARCHITECTURE if is_demo else stored.get("model", {})
-        architecture = choose_architecture(usual, backbone, pooling, given_options)
+        architecture = choose_architecture(usual, backbone, pooling, given_options, **sizes)
         build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.
         columns = 3
 
@@ -135,6 +141,13 @@ def train(
         tune=bool(start),
     )
     display.print_run(run.folder, summary_of(run.card, run.result), as_json)
+
+
+def _parse_widths(name: str, text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() and int(word) for word in words):
+        raise InputError(f"--{name.replace('_', '-')} takes whole numbers above 0, such as 64,128, not {text!r}.")
+    return [int(word) for word in words]
 
 
 def _parse_options(text: str | None) -> dict[str, Any]:

@@ -17,4 +17,5 @@ def versions() -> dict[str, str]:
 
 def hardware() -> str:
     """The processor, its usable cores and any GPUs."""
-    return ", ".join([f"{processor.name()} ({processor.core_count()} cores)", *backend.device_names()])
+    cores = processor.core_count()
+    return ", ".join([f"{processor.name()} ({cores} core{'s' * (cores > 1)})", *backend.device_names()])

@@ -43,7 +43,7 @@ def _ways(base: Regime, one_step: CloudRecipe) -> dict[str, Regime]:
 _PAPER = RECIPES["paper"]
 # The staircase would never take its first step in so few epochs, and its batch statistics would stay noisy.
 _SHORT = replace(_PAPER, name="cpu", schedule="cosine")
-_CPU = replace(_SHORT, epochs=5, learning_rate=2e-3, steps=3, step_size=0.5, clean_share=0.2)
+_CPU = replace(_SHORT, epochs=5, update="muon", learning_rate=2e-3, steps=3, step_size=0.5, clean_share=0.2)
 _SMOKE = replace(_SHORT, name="smoke", epochs=1, steps=1)
 _TINY = Regime("shapes", 32, _SMOKE, examples=64, sizes={"widths": (8, 8), "head_widths": ()})
 
@@ -57,14 +57,14 @@ REGIMES = {
 def describe_training(settings: Mapping[str, Any]) -> str:
     """What an experiment's stored settings say of its training, in a sentence."""
     recipe, data = settings["recipe"], settings["training"]
-    attack = "no attack"
+    own, attack = CloudRecipe(**recipe), "no attack"
     if recipe["epsilon"]:
-        step = CloudRecipe(**recipe).attack().relative_step * recipe["epsilon"]
-        plain_epochs = CloudRecipe(**recipe).epochs_in(recipe["clean_share"])
+        step = own.attack().relative_step * recipe["epsilon"]
+        plain_epochs = own.epochs_in(recipe["clean_share"])
         attack = f"PGD-{recipe['steps']} in steps of {step:.3g} at radius {recipe['epsilon']}"
         attack += f" from epoch {plain_epochs + 1}" if plain_epochs else ""
     return (
         f"Training: {data['name']} at {data['shape'][0]:,} points, {recipe['epochs']} epochs "
-        f"{'with' if recipe['rotate'] else 'without'} rotation, {attack}, Adam at {recipe['learning_rate']} on a "
-        f"{recipe['schedule']} schedule{', narrowed layers' if settings['sizes'] else ''}."
+        f"{'with' if recipe['rotate'] else 'without'} rotation, {attack}, {own.update.title()} at "
+        f"{own.learning_rate} on a {own.schedule} schedule{', narrowed layers' if settings['sizes'] else ''}."
     )

@@ -19,14 +19,23 @@ NETWORKS: dict[str, type[CloudClassifier]] = {
 
 
 def choose_architecture(
-    stored: dict[str, Any], backbone: str | None, pooling: str | None, pooling_options: dict[str, Any] | None = None
+    stored: dict[str, Any],
+    backbone: str | None,
+    pooling: str | None,
+    pooling_options: dict[str, Any] | None = None,
+    **sizes: Sequence[int],
 ) -> dict[str, Any]:
-    """`stored`, as a classifier's `architecture` gives it, with the user's choices over it."""
+    """`stored`, as a classifier's `architecture` gives it, with the user's choices over it.
+
+    `sizes` are `widths` and `head_widths`.
+    """
     name = (backbone or stored.get("backbone", "pointnet")).lower()
     require_choice("backbone", name, [*BACKBONES, *NETWORKS])
     if name in NETWORKS:
         if pooling_options or (pooling or "max").lower() != "max":
             raise InputError(f"{name} always pools by the maximum. A pooling is for {', '.join(BACKBONES)}.")
+        if sizes:
+            raise InputError(f"{name} has its published widths. Other widths are for {', '.join(BACKBONES)}.")
         return {"backbone": name}
     chosen: dict[str, Any] = {
         "backbone": "pointnet",
@@ -42,7 +51,8 @@ def choose_architecture(
         chosen |= {"pooling": pooling, "pooling_options": {}}
     if name != stored.get("backbone", name):  # Those widths were another backbone's.
         chosen |= {"widths": None, "head_widths": None}
-    return chosen | {"backbone": name, "pooling_options": chosen["pooling_options"] | (pooling_options or {})}
+    chosen["pooling_options"] |= pooling_options or {}
+    return chosen | {"backbone": name} | sizes
 
 
 def build_classifier(

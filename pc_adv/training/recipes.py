@@ -29,6 +29,7 @@ class CloudRecipe(Recipe):
     """
 
     domain = "clouds"
+    muon_gain = 15.0  # So that one learning rate suits both optimisers.
     rotate: bool
     jitter: float
     coarse_points: int
@@ -83,9 +84,8 @@ _PAPER = CloudRecipe(
     coarse_points=256,
     coarse_share=0.0,
 )
-_FAST = replace(
+_ADAMW = replace(
     _PAPER,
-    name="fast",
     epochs=20,
     learning_rate=2e-3,
     schedule="cosine",
@@ -98,16 +98,20 @@ _FAST = replace(
     jitter=0.0,
     coarse_share=0.85,
 )
-_PLAIN = replace(_FAST, name="plain", epsilon=0.0, jitter=0.01)
+_FAST = replace(_ADAMW, name="fast", update="muon", weight_decay=0.75, smooth=True)
+_LONG = replace(
+    _FAST, name="long", epochs=90, clean_share=0.02, coarse_points=128, coarse_share=0.8, doubled_share=0.19
+)
+_PLAIN = replace(_ADAMW, name="plain", epsilon=0.0, jitter=0.01)
 # For PointNet++ and GvG, whose cost grows with the square of the point count.
 _GROWING = replace(_PLAIN, name="growing", epochs=28, batch_size=16, coarse_share=0.75, doubled_share=0.22)
 # On all points from the start, since someone else's model may depend on their number.
-_TUNE = replace(_FAST, name="tune", epochs=5, learning_rate=1e-3, clean_share=0.0, coarse_share=0.0)
-RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _GROWING, _TUNE)}
+_TUNE = replace(_ADAMW, name="tune", epochs=5, learning_rate=1e-3, clean_share=0.0, coarse_share=0.0)
+RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _LONG, _GROWING, _TUNE)}
 
 
 def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
-    """A named recipe ("fast", "paper", "plain", "growing" or "tune") or the one that a run stored, with some changes.
+    """A recipe ("fast", "long", "paper", "plain", "growing" or "tune") or the one that a run stored, with changes.
 
     Changing `steps` alone rescales a fixed `step_size`, so that the attack still travels as far.
 

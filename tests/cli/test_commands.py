@@ -66,6 +66,7 @@ def test_the_demo_script(tmp_path):
 def test_train_repeat_evaluate_export_predict(command, arrays, chair, tmp_path):
     flags = ["--backbone", "DSS", "--pooling", "deepsym", "--pooling-options", '{"widths": [4]}', "--points", 32]
     flags += ["--recipe", "paper", "--epochs", 1, "--steps", 1, "--no-rotate", "--seed", 3]
+    flags += ["--widths", "8, 12", "--head-widths", 6]
     first = json.loads(command("train", "--data", arrays, *flags, "--out", "run", "--json").out)
     assert first["examples"] == 16
     assert first["robust_interval"][0] <= first["robust_accuracy"] <= first["clean_accuracy"]
@@ -75,6 +76,7 @@ def test_train_repeat_evaluate_export_predict(command, arrays, chair, tmp_path):
         1,
         "dss",
     )
+    assert (pc_adv.load_model("run").widths, pc_adv.load_model("run").head_widths) == ((8, 12), (6,))
 
     command("train", "--data", arrays, "--recipe", "run/settings.json", "--out", "again")
     assert json.loads((tmp_path / "again/settings.json").read_text()) == settings
@@ -183,6 +185,10 @@ def test_one_bad_file_does_not_lose_the_others(command, trained_run, chair, tmp_
         ("export RUN --out chair.xyz", "cannot use chair.xyz"),
         ("train --data modelnet40 --pooling mean", "pooling must be one of"),
         ("train --data modelnet40 --backbone dgcnn", "backbone must be one of"),
+        ("train --widths 64,0", "--widths takes whole numbers above 0"),
+        ("train --head-widths wide", "--head-widths takes whole numbers above 0"),
+        ("train --backbone gvg --widths 8", "gvg has its published widths"),
+        ("train --from RUN --data shapes --head-widths 8", "--head-widths shapes a new model"),
         ("train --pooling-options widths=3", "JSON object"),
         ("train --data shapes --variant obj_bg", "shapes has none"),
         ("train --recipe RUN", "needs its --data too"),

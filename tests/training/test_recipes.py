@@ -1,7 +1,9 @@
+import keras
 import numpy as np
 import pytest
 
 from pc_adv import InputError, get_recipe
+from pc_adv.core.checkpoints import shipped_folders
 from tests.helpers import normal
 
 
@@ -25,11 +27,35 @@ def test_changing_the_steps_keeps_the_ball_within_reach(name, steps, share):
 
 
 def test_the_cosine_schedule_warms_up_and_ends_at_zero():
-    recipe = get_recipe(epochs=10, learning_rate=0.01)
+    recipe = get_recipe(epochs=10, learning_rate=0.01, update="adam")
     optimizer = recipe.optimizer(steps_per_epoch=20)
     for step, rate in [(0, 0), (5, 0.005), (10, 0.01), (105, 0.005), (200, 0)]:
         optimizer.iterations.assign(step)
         assert float(optimizer.learning_rate) == pytest.approx(rate, abs=1e-7)
+
+
+def kernel_after_a_step(gradient, **changes):
+    """Of the identity, at a learning rate of 0.01."""
+    kernel = keras.Variable(np.eye(4, dtype="float32"), name="kernel")
+    get_recipe(schedule="constant", learning_rate=0.01, **changes).optimizer(1).apply([gradient], [kernel])
+    return kernel.numpy()
+
+
+@pytest.mark.parametrize("update", ["adam", "muon"])
+def test_weight_decay_means_the_same_to_both_optimisers(update):
+    kernel = kernel_after_a_step(keras.ops.zeros((4, 4)), update=update, weight_decay=0.5)
+    np.testing.assert_allclose(kernel, 0.995 * np.eye(4), atol=1e-6)
+
+
+def test_muon_moves_weak_and_strong_directions_alike():
+    gradient = keras.ops.array(np.diag([1, 1, 0.05, 0.05]), "float32")
+    moved = np.eye(4) - kernel_after_a_step(gradient, weight_decay=0.0)
+    np.testing.assert_allclose(moved, 15 * 0.01 * np.eye(4), rtol=0.35, atol=1e-6)
+
+
+def test_a_run_that_names_no_optimiser_is_repeated_with_adam_and_the_exact_gradient():
+    recipe = get_recipe(shipped_folders()["pointnet-max-at"] / "card.json")
+    assert (recipe.name, recipe.update, recipe.smooth, recipe.weight_decay) == ("fast", "adam", False, 0.05)
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 30])
@@ -65,6 +91,8 @@ def test_rotation_is_about_the_vertical_and_jitter_is_clipped():
         ("fast", {"epochs": 0}, "epochs"),
         ("fast", {"epsilon": float("nan")}, "epsilon"),
         ("fast", {"norm": "1"}, "norm must be one of inf, 2"),
+        ("fast", {"update": "sgd"}, "update must be one of adam, muon"),
+        ("fast", {"smooth": "no"}, "smooth must be true or false"),
         ("fast", {"epoch": 3}, "'epoch'"),
     ],
 )

@@ -95,6 +95,14 @@ def test_a_step_is_an_attack_and_then_one_plain_keras_update(pooling):
         np.testing.assert_allclose(found, expected, atol=2e-4)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "pooling", "surrogate"), [("fast", "max", "smooth"), ("fast", "sum", None), ("paper", "max", None)]
+)
+def test_the_training_attack_is_smooth_if_recipe_and_pooling_allow(recipe, pooling, surrogate):
+    victim = pc_adv.Victim(small_classifier(pooling=pooling))
+    assert AdversarialTrainer(victim, get_recipe(recipe), (16, 3), steps_per_epoch=1).attack.surrogate == surrogate
+
+
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(data, tmp_path):
     unbroken = train(fresh_model(), *data, STAGED, out="unbroken")
     with pytest.raises(Killed):

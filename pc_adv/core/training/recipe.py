@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, ClassVar
 
 import keras
@@ -11,10 +11,10 @@ from keras import ops
 
 from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import require_choice, require_count, require_number
+from pc_adv.core.errors import InputError, require_choice, require_count, require_number
 from pc_adv.core.precision import PRECISIONS
 from pc_adv.core.threats import NormBall, norm_ball
-from pc_adv.core.training.optimizers import FusedAdam, warmed_cosine
+from pc_adv.core.training.optimizers import FusedAdam, RelativeMuon, warmed_cosine
 
 # PointNet's schedule moves once in this many examples.
 _STAIR_EXAMPLES = 200_000
@@ -30,7 +30,7 @@ class Recipe:
             momentum 0.9. "staircase" is PointNet's: every 200,000 examples the learning rate falls to 0.7 of
             itself (not below 1e-5) and the momentum moves from 0.5 halfway to 1 (not above 0.99).
             "constant" keeps the learning rate.
-        weight_decay: AdamW's, on kernels only.
+        weight_decay: Each step shrinks the kernels by this times the learning rate.
         epsilon: The training attack's radius; 0 trains plainly.
         steps: The training attack's PGD steps.
         step_size: Their length as a share of epsilon; None is the paper's rule.
@@ -38,9 +38,12 @@ class Recipe:
         validation_fraction: The share of the training set that is held out.
         keep: "best" keeps the epoch with the highest sum of clean and robust validation accuracy; "last" the last.
         precision: The training attack's, "float32" or "bfloat16". The update is always in float32.
+        update: "adam", or "muon", whose step is `muon_gain` times the learning rate of each kernel's initial size.
+        smooth: The training attack takes the smooth backward pass, if the model has one.
     """
 
     domain: ClassVar[str]
+    muon_gain: ClassVar[float] = 1.0
     name: str
     epochs: int
     batch_size: int
@@ -57,6 +60,8 @@ class Recipe:
     seed: int
     # A setting that older runs did not store needs the default that they ran with.
     precision: str = "float32"
+    update: str = "adam"
+    smooth: bool = False
 
     def __post_init__(self) -> None:
         require_count("epochs", self.epochs)
@@ -70,6 +75,9 @@ class Recipe:
         require_choice("schedule", self.schedule, ("cosine", "staircase", "constant"))
         require_choice("keep", self.keep, ("best", "last"))
         require_choice("precision", self.precision, PRECISIONS)
+        require_choice("update", self.update, ("adam", "muon"))
+        if not isinstance(self.smooth, bool):
+            raise InputError(f"smooth must be true or false, not {self.smooth!r}.")
         self.threat()
         self.attack()
 
@@ -106,8 +114,11 @@ class Recipe:
         return augmented if bounds is None else augmented.clip(*bounds)
 
     def optimizer(self, steps_per_epoch: int) -> keras.optimizers.Optimizer:
-        """Adam with PointNet's epsilon, on this recipe's schedule."""
-        return FusedAdam(self.rate_schedule(steps_per_epoch), self.weight_decay)
+        """Muon, or Adam with PointNet's epsilon, on this recipe's schedule."""
+        if self.update == "adam":
+            return FusedAdam(self.rate_schedule(steps_per_epoch), self.weight_decay)
+        scaled = replace(self, learning_rate=self.muon_gain * self.learning_rate)
+        return RelativeMuon(scaled.rate_schedule(steps_per_epoch), self.weight_decay / self.muon_gain)
 
     def rate_schedule(self, steps_per_epoch: int) -> Any:
         """The learning rate, as a Keras optimiser takes it."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from pc_adv.core import backend
@@ -39,7 +40,9 @@ class AdversarialTrainer(backend.StepTrainer):
         super().__init__(name="trainer")
         self.classifier: Any = victim.model
         self.victim, self.recipe, self.stored_shape = victim.searching_in(recipe.precision), recipe, shape
-        self.stage = self.stage_of(0)
+        self.stage, self.attack = self.stage_of(0), recipe.attack()
+        if recipe.smooth and recipe.epsilon and "smooth" in victim.surrogates(np.zeros((1, *shape), np.float32)):
+            self.attack = replace(self.attack, surrogate="smooth")
         self.has_own_loss = hasattr(self.classifier, "scores_and_loss")
         self.accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
         self.built = True
@@ -81,8 +84,8 @@ class AdversarialTrainer(backend.StepTrainer):
         inputs, labels, seeds = data
         inputs, seeds = backend.with_shape(inputs, (None, *self.stage.shape)), backend.with_shape(seeds, (None, 2))
         if self.stage.attacked:
-            attack, threat = self.recipe.attack(), self.recipe.threat(self.stage.shape)
-            inputs = ops.stop_gradient(attack.last_iterate(self.victim, threat, inputs, labels, seeds))
+            threat = self.recipe.threat(self.stage.shape)
+            inputs = ops.stop_gradient(self.attack.last_iterate(self.victim, threat, inputs, labels, seeds))
         momentum = self.recipe.norm_momentum(self.optimizer.iterations)
         return ((inputs, labels), labels), self._with_momentum(momentum)
 
