@@ -32,11 +32,13 @@ def test_the_checkpoints_fit_their_size_limits():
     assert sum(sizes) <= 100e6
 
 
-def test_pointnet_scores_what_its_card_says(pointnet, modelnet40):
-    card, test = read_card("pointnet-max-at"), pc_adv.load_data(modelnet40)
+@pytest.mark.parametrize("name", ["pointnet-max-at", "robust"])
+def test_a_hardened_pointnet_scores_what_its_card_says(name, modelnet40):
+    card, test = read_card(name), pc_adv.load_data(modelnet40)
     if test.describe() != card["data"]["test"]:
         pytest.skip("the card was measured on another copy of ModelNet40")
-    assert pc_adv.evaluate(pointnet, test).clean_accuracy == pytest.approx(card["clean_accuracy"], abs=1e-3)
+    result = pc_adv.evaluate(pc_adv.load_victim(name), test)
+    assert result.clean_accuracy == pytest.approx(card["clean_accuracy"], abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["pointnet", "dupnet", "gvg"])
