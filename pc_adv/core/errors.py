@@ -26,6 +26,12 @@ class QueryOnlyError(InputError):
     """The model gives scores and nothing else."""
 
 
+def require_flag(name: str, value: object) -> None:
+    """Refuse anything but a boolean, since a stored "no" would count as true."""
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+
+
 def require_count(name: str, value: object, minimum: int = 1) -> None:
     """Refuse anything but a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:

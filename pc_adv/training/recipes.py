@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pc_adv.core.errors import InputError, require_count, require_number
+from pc_adv.core.errors import require_count, require_flag, require_number
 from pc_adv.core.threats import NormBall
 from pc_adv.core.training.recipe import Recipe
 from pc_adv.core.training.settings import resolve_recipe
@@ -38,8 +38,7 @@ class CloudRecipe(Recipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.rotate, bool):
-            raise InputError(f"rotate must be true or false, not {self.rotate!r}.")
+        require_flag("rotate", self.rotate)
         require_number("jitter", self.jitter)
         require_count("coarse_points", self.coarse_points)
         require_number("coarse_share", self.coarse_share, below=1)

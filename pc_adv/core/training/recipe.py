@@ -11,7 +11,7 @@ from keras import ops
 
 from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import InputError, require_choice, require_count, require_number
+from pc_adv.core.errors import require_choice, require_count, require_flag, require_number
 from pc_adv.core.precision import PRECISIONS
 from pc_adv.core.threats import NormBall, norm_ball
 from pc_adv.core.training.optimizers import FusedAdam, RelativeMuon, warmed_cosine
@@ -76,8 +76,7 @@ class Recipe:
         require_choice("keep", self.keep, ("best", "last"))
         require_choice("precision", self.precision, PRECISIONS)
         require_choice("update", self.update, ("adam", "muon"))
-        if not isinstance(self.smooth, bool):
-            raise InputError(f"smooth must be true or false, not {self.smooth!r}.")
+        require_flag("smooth", self.smooth)
         self.threat()
         self.attack()
 
