@@ -100,6 +100,11 @@ class Victim:
         return self._is_all_ours and backend.uses_xla()
 
     @property
+    def has_fast_path(self) -> bool:
+        """Whether searches run on another pass than the one that judges them."""
+        return self._fast_model is not None
+
+    @property
     def searched(self) -> "Victim":
         """What attacks search on: this victim, unless an oblivious attacker takes another for it."""
         return self._undefended if self.is_oblivious and self._undefended else self
@@ -184,6 +189,19 @@ class Victim:
         self.queries += len(inputs)
         self._check_scores(scores)
         return scores
+
+    def search_scores(self, inputs: np.ndarray) -> np.ndarray:
+        """`scores` from the fast path, if the model has one. They guide a search, and judge nothing."""
+        if not (model := self._fast_model):
+            return self.scores(inputs)
+        shape = inputs.shape[1:]
+
+        def function(batch: Tensor) -> backend.Tensors:
+            forward = model.fast_path(shape, training=False)
+            return backend.map_pieces(lambda piece: (forward(piece),), [batch], self._piece_size(shape, fast=True))
+
+        self.queries += len(inputs)
+        return np.array(self.run_compiled("search_scores", function, inputs)[0])
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The model's scores inside compiled code. Call `scores` once before, which finds out how a function runs."""

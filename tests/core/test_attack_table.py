@@ -219,6 +219,28 @@ def test_added_points_stay_near_the_cloud_and_move_no_other(epsilon, fooled):
     assert outcome.success.tolist() == [fooled] * 2
 
 
+class HastyModel:
+    """Linear, with a fast path that errs towards the other class."""
+
+    def __init__(self):
+        self.plain = linear_model(KERNEL, np.array([0.8 * np.abs(SLOPE).sum(), 0.0]))
+
+    def __call__(self, inputs):
+        return self.plain(inputs)
+
+    def fast_path(self, shape, training):
+        return lambda inputs: self.plain(inputs) + np.array([0, 0.5 * np.abs(SLOPE).sum()], np.float32)
+
+    def piece_size(self, shape, fast):
+        return None
+
+
+def test_a_query_that_fools_only_the_fast_path_does_not_end_the_search():
+    victim, inputs = Victim(HastyModel()), np.zeros((3, 4, 3))
+    assert run_attack(SimBA(queries=150, loss="margin"), victim, LinfBall(1), inputs, np.zeros(3, int)).success.all()
+    assert (victim.search_scores(inputs.astype("float32"))[:, 1] > victim.scores(inputs)[:, 1]).all()
+
+
 def test_a_bfloat16_search_is_judged_in_float32(monkeypatch, trained_run, shapes):
     monkeypatch.setattr(backend, "device_names", lambda: ["any"])  # Emulation is slow, but right.
     model, clouds = pc_adv.load_model(trained_run.folder), shapes[1].sample(24).inputs()

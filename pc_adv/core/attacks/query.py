@@ -1,9 +1,10 @@
 """The one loop that every score-based attack runs in. It batches their queries and keeps their budget."""
 
 from abc import abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from keras import ops
@@ -101,5 +102,15 @@ class QueryAttack(Attack):
 
         changed = victim.run_compiled(ball, lambda *pair: victim.clip(ball.project(*pair)), clean[rows], changed)
         size = max(len(clean), _SMALLEST_BATCH)
-        scores = np.concatenate([victim.scores(changed[start : start + size]) for start in range(0, len(rows), size)])
-        return changed, *victim.run_compiled((self.loss, sign, victim.clear_margin), judge, scores, goals[rows])
+
+        def in_batches(score: Callable[[np.ndarray], np.ndarray], inputs: np.ndarray) -> np.ndarray:
+            return np.concatenate([score(inputs[start : start + size]) for start in range(0, len(inputs), size)])
+
+        judged = partial(victim.run_compiled, (self.loss, sign, victim.clear_margin), judge)
+        scores = in_batches(victim.search_scores, changed)
+        losses, leads, wins = judged(scores, goals[rows])
+        # A win ends its search, and the fast path may break a tie between points otherwise than the plain pass.
+        if victim.has_fast_path and wins.any():
+            scores[wins] = in_batches(victim.scores, changed[wins])
+            _, leads, wins = judged(scores, goals[rows])  # The search compares losses, so all come from one pass.
+        return changed, losses, leads, wins
