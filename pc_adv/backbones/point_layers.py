@@ -39,23 +39,10 @@ class PointNetLayer(DenseBlock):
         return layer
 
     def _deferred_in_training(self, inputs: Tensor) -> FeatureMap:
-        """The batch statistics of `x W` follow from the mean and covariance of `x`, which is far narrower."""
-        kernel, cloud_term = self.dense.kernel, self.cloud_term(inputs)
+        cloud_term = self.cloud_term(inputs)
         offset = self.dense.bias if cloud_term is None else self.dense.bias + cloud_term
-        centres = ops.mean(inputs, axis=1, keepdims=True)
-        deviations = ops.reshape(inputs - centres, (-1, inputs.shape[-1]))
-        count = ops.cast(ops.shape(deviations)[0], deviations.dtype)
-        covariance = ops.matmul(ops.transpose(deviations), deviations) / count
-        # The variance over all points is that within the clouds plus that between their means.
-        cloud_means = ops.matmul(centres, kernel) + offset
-        within = ops.sum(kernel * ops.matmul(covariance, kernel), axis=0)
-        mean, variance = ops.mean(cloud_means, axis=(0, 1)), within + ops.var(cloud_means, axis=(0, 1))
-
-        for moving, value in ((self.norm.moving_mean, mean), (self.norm.moving_variance, variance)):
-            moving.assign(moving * self.norm.momentum + value * (1 - self.norm.momentum))
-        scale, shift = self.scale_and_shift(mean, variance)
-        kernel = kernel * scale
-        return FeatureMap(inputs, kernel, ops.transpose(kernel), offset * scale + shift, self.activate)
+        kernel, offset = self.folded_on(inputs, self.dense.kernel, offset)
+        return FeatureMap(inputs, kernel, ops.transpose(kernel), offset, self.activate)
 
 
 @keras.saving.register_keras_serializable("pc_adv")

@@ -45,14 +45,43 @@ class DenseBlock(keras.layers.Layer):
         scale, shift = self.scale_and_shift(self.norm.moving_mean, self.norm.moving_variance)
         return self.dense.kernel * scale, self.dense.bias * scale + shift
 
-    def fast_path(self, *, training: bool, before: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    def folded_on(self, inputs: Tensor, kernel: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
+        """`folded` in training, for `inputs @ kernel + offset` on `[batch, rows, width]`. It moves the averages.
+
+        The product's statistics follow from the mean and covariance of the inputs, which pays if those are narrower.
+        """
+        centres = ops.mean(inputs, axis=1, keepdims=True)
+        deviations = ops.reshape(inputs - centres, (-1, inputs.shape[-1]))
+        count = ops.cast(ops.shape(deviations)[0], deviations.dtype)
+        covariance = ops.matmul(ops.transpose(deviations), deviations) / count
+        # The variance over all rows is that within the examples plus that between their means.
+        example_means = ops.matmul(centres, kernel) + offset
+        within = ops.sum(kernel * ops.matmul(covariance, kernel), axis=0)
+        mean, variance = ops.mean(example_means, axis=(0, 1)), within + ops.var(example_means, axis=(0, 1))
+
+        for moving, value in ((self.norm.moving_mean, mean), (self.norm.moving_variance, variance)):
+            moving.assign(moving * self.norm.momentum + value * (1 - self.norm.momentum))
+        scale, shift = self.scale_and_shift(mean, variance)
+        return kernel * scale, offset * scale + shift
+
+    def fast_path(
+        self, *, training: bool, before: Tensor | None = None, many_rows: bool = False
+    ) -> Callable[[Tensor], Tensor]:
         """`call` on `[rows, width]` inputs, with batch normalisation folded away at inference.
 
-        With the matrix `before`, it is `call(inputs @ before)` without that product.
+        With the matrix `before`, it is `call(inputs @ before)` without that product. With `many_rows`, far more than
+        the width, a layer that widens is folded in training too.
         """
         kernel, bias = (self.dense.kernel, self.dense.bias) if training else self.folded()
         if before is not None:
             kernel = ops.matmul(before, kernel)
+
+        def folded_in_training(inputs: Tensor) -> Tensor:
+            own_kernel, own_bias = self.folded_on(inputs[None], kernel, bias)
+            return self.activate(ops.matmul(inputs, own_kernel) + own_bias)
+
+        if training and many_rows and self.trainable and kernel.shape[0] < self.units:
+            return folded_in_training
         if training:
             return lambda inputs: self.activate(self.norm(ops.matmul(inputs, kernel) + bias, training=True))
         kernel, bias = self.lowered(kernel), self.lowered(bias)

@@ -68,7 +68,7 @@ class DeepSymPooling(Pooling):
         """On a smaller cloud the interpolation is folded into the first layer, so the cost falls with its size."""
         ranks = min(points, self.points)
         before = resampling_matrix(points, self.points, self.compute_dtype) if points < self.points else None
-        layers = [self.blocks[0].fast_path(training=training, before=before)]
+        layers = [self.blocks[0].fast_path(training=training, before=before, many_rows=True)]
         layers += [block.fast_path(training=training) for block in self.blocks[1:]]
         remap_rows = ops.transpose(self.remap_kernel) if self.remap else None
 

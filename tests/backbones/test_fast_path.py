@@ -42,7 +42,13 @@ def test_every_backbone_and_pooling(backbone, pooling, training):
 @pytest.mark.parametrize("points", [7, 29])
 @pytest.mark.parametrize(
     ("pooling", "options"),
-    [("median", {}), ("fspool", {}), ("deepsym", {}), ("deepsym", {"remap": True, "features": 2})],
+    [
+        ("median", {}),
+        ("fspool", {}),
+        ("deepsym", {}),
+        ("deepsym", {"remap": True, "features": 2}),
+        ("deepsym", {"widths": (24, 4), "output_relu": False}),  # It widens, so training folds it too.
+    ],
 )
 def test_other_point_counts(pooling, options, points, training):
     assert_paths_agree(disturb(small_classifier(pooling=small_pooling(pooling, **options))), points, training)
@@ -56,7 +62,7 @@ def test_with_stock_kernels_as_off_the_cpu(pooling, monkeypatch):
 
 
 def test_frozen_layers_keep_their_statistics():
-    model = disturb(small_classifier(pooling="deepsym"))
+    model = disturb(small_classifier(pooling=small_pooling("deepsym", widths=(24, 4), output_relu=False)))
     model.point_layers[0].trainable = model.pooling.trainable = False
     assert_paths_agree(model, 16, training=True)
 
