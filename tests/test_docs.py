@@ -27,6 +27,6 @@ def test_links_and_named_modules_exist(page):
         assert linked.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     for path in re.findall(r"`((?:pc_adv|capsnet_gtsrb|scripts|tests)/[\w/.]+)`", text):
         assert (ROOT / path).exists()
