@@ -57,7 +57,7 @@ def _experiment(folder: Path) -> str:
 
 
 def leaderboard() -> str:
-    """The shipped classifiers of each domain, the most robust first."""
+    """The shipped classifiers of each domain, the most robust first. PGD-200 flatters, so the unaudited come last."""
 
     def figure(card: dict[str, Any], kind: str) -> str:
         return f"{card[f'{kind}_accuracy']:.1%} of {card[f'{kind}_examples']:,}" if f"{kind}_accuracy" in card else ""
@@ -68,8 +68,9 @@ def leaderboard() -> str:
         training += ", rotated" if recipe.get("rotate") is True else ""
         return [name, card["data"]["name"], training, *(figure(card, kind) for kind in ("clean", "pgd", "audit"))]
 
-    def rank(card: dict[str, Any]) -> tuple[float, float]:
-        return -min(card.get("audit_accuracy", 1), card["pgd_accuracy"]), -card["clean_accuracy"]
+    def rank(card: dict[str, Any]) -> tuple[bool, float, float]:
+        worst = min(card.get("audit_accuracy", 1), card["pgd_accuracy"])
+        return "audit_accuracy" not in card, -worst, -card["clean_accuracy"]
 
     rows = []
     for domain in ("clouds", "signs"):

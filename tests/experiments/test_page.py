@@ -35,3 +35,14 @@ def test_a_changed_record_changes_the_page(tmp_path):
     clean["predictions"] = [label + 1 for label in clean["labels"]]
     write_json(path, records)
     assert page.rendered(tmp_path, "docs/results.md") != page.rendered(ROOT, "docs/results.md")
+
+
+def test_an_unaudited_checkpoint_never_leads_an_audited_one(monkeypatch):
+    base = {"recipe": {"epsilon": 0.05}, "model": {}, "data": {"name": "Shapes"}}
+    figures = {"flattered": {"pgd": 0.7}, "weak": {"pgd": 0.6, "audit": 0.3}, "strong": {"pgd": 0.5, "audit": 0.4}}
+    cards = {name: dict(base) for name in figures}
+    for name, card in cards.items():
+        for kind, accuracy in {"clean": 0.8, **figures[name]}.items():
+            card |= {f"{kind}_accuracy": accuracy, f"{kind}_examples": 10}
+    monkeypatch.setattr(page, "shipped_cards", lambda domain: cards if domain == "clouds" else {})
+    assert sorted(cards, key=page.leaderboard().index) == ["strong", "weak", "flattered"]
