@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pc_adv.core.attacks.adaptive import adapted
-from pc_adv.core.attacks.base import Attack, Outcome, classify, run_attack
+from pc_adv.core.attacks.base import Attack, Outcome, classify, require_victim, run_attack
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
 from pc_adv.core.files import remove
@@ -40,6 +40,7 @@ def evaluate(
         overwrite: Replace a result that is already in `out`.
         shard: "I/N" measures and returns that share alone, and leaves it in `out` for the `merge` command.
     """
+    require_victim(victim)
     if (attack is None) != (threat is None):
         raise InputError("An attack and a threat go together: give both, or neither for clean accuracy.")
     folder, share = None if out is None else Path(out), Shard.parse(shard) if shard else None

@@ -44,6 +44,15 @@ def test_stored_clouds_reproduce_the_stored_result(victim, shapes, tmp_path):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["result.json"]
 
 
+def test_a_bare_model_or_a_name_is_refused_with_the_cure(victim, shapes):
+    examples = shapes[1].sample(2)
+    for given in (victim.model, "robust"):
+        with pytest.raises(InputError, match=r"Expected a Victim.*load_victim"):
+            evaluate(given, examples)
+        with pytest.raises(InputError, match=r"Expected a Victim.*load_victim"):
+            pc_adv.run_attack(ATTACK, given, THREAT, examples.inputs(), examples.labels)
+
+
 def test_the_seed_decides_the_random_start(victim, shapes):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         evaluate(victim, shapes[1].sample(8), ATTACK, THREAT, seed=seed, out=name)

@@ -64,6 +64,15 @@ class Outcome:
     queries: np.ndarray
 
 
+def require_victim(victim: object) -> None:
+    """Refuse a bare model, which does not say what its outputs are or which inputs are legal."""
+    if not isinstance(victim, Victim):
+        raise InputError(
+            f"Expected a Victim, not a {type(victim).__name__}. "
+            "Wrap a model in pc_adv.Victim, or open a name or a path with load_victim."
+        )
+
+
 def example_seeds(seed: int, indices: np.ndarray) -> np.ndarray:
     """A seed for each example, `[batch, 2]`, so that its random draws do not depend on its batch."""
     require_count("seed", seed, minimum=0)
@@ -103,6 +112,7 @@ def run_attack(
         labels: The true classes, `[batch]`.
         indices: The examples' positions in their data set, which pick their random draws.
     """
+    require_victim(victim)
     inputs, labels = np.asarray(inputs, np.float32), np.asarray(labels)
     clean_predictions = classify(victim, inputs, labels)
     seeds = example_seeds(seed, np.arange(len(inputs)) if indices is None else indices)
