@@ -33,7 +33,8 @@ def train(
     recipe: Annotated[
         str | None,
         typer.Option(
-            help="fast (the default), long, paper, plain, growing, tune (with --from), or a run's settings.json."
+            help="fast (the default), long, paper, plain or growing; tune or sprint, with --from; "
+            "or a run's settings.json."
         ),
     ] = None,
     epochs: options.Epochs = None,

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +15,7 @@ from pc_adv.core.results import Result
 from pc_adv.core.terminal import tell
 from pc_adv.data.datasets import load_splits
 from pc_adv.experiments import estimates
-from pc_adv.experiments.regimes import REGIMES, describe_training
+from pc_adv.experiments.regimes import REGIMES, describe_training, recipe_key
 from pc_adv.experiments.store import Design, StoredModel
 from pc_adv.experiments.study import Job
 from pc_adv.pooling.registry import make_pooling
@@ -70,7 +70,7 @@ class Bench:
     def measure(self, cells: Iterable[Cell], **settings: Any) -> Records:
         """Fill in the cells that the job's folder lacks. `settings` are whatever else decides them."""
         job = self.job
-        settings |= {"recipe": asdict(self.regime.recipe), "sizes": dict(self.regime.sizes)}
+        settings |= {"recipe": recipe_key(self.regime.recipe), "sizes": dict(self.regime.sizes)}
         settings |= {"training": self.training.describe(), "test": self.test.describe()}
         records = job.open_records(settings)
         missing = [cell for cell in cells if cell.key not in records]

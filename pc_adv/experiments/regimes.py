@@ -1,7 +1,7 @@
 """How the experiments' models are trained: the paper's six ways, each under three budgets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from pc_adv.data.datasets import PAPER_POINTS
@@ -52,6 +52,11 @@ REGIMES = {
     "cpu": _ways(Regime("modelnet40", 128, _CPU), replace(_SHORT, epochs=24, steps=1)),
     "paper": _ways(Regime("modelnet40", PAPER_POINTS, _PAPER), replace(_PAPER, steps=1)),
 }
+
+
+def recipe_key(recipe: CloudRecipe) -> dict[str, Any]:
+    """The settings by which stored models and records are found again. Older ones do not name `sprint`."""
+    return {name: value for name, value in asdict(recipe).items() if name != "sprint" or value}
 
 
 def describe_training(settings: Mapping[str, Any]) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +21,7 @@ from pc_adv.core.results import RESULT_FILE, Result
 from pc_adv.core.threats import LinfBall
 from pc_adv.core.victims import Victim
 from pc_adv.domain import audit
-from pc_adv.experiments.regimes import Regime
+from pc_adv.experiments.regimes import Regime, recipe_key
 from pc_adv.training.architecture import build_classifier, choose_architecture
 from pc_adv.training.recipes import PAPER_EPSILON
 from pc_adv.training.run import train
@@ -45,7 +45,7 @@ class StoredModel:
         self.training, self.test = training, test
         self.recipe = replace(regime.recipe, seed=design.seed)
         self._architecture = choose_architecture({}, design.backbone, design.pooling) | dict(regime.sizes)
-        key = _digest(self._architecture, asdict(self.recipe), training.describe(), test.describe())
+        key = _digest(self._architecture, recipe_key(self.recipe), training.describe(), test.describe())
         self.folder = root / re.sub(r"[^\w-]", "-", f"{design.backbone}-{design.pooling}-{key}")
 
     @property

@@ -101,17 +101,31 @@ _FAST = replace(_ADAMW, name="fast", update="muon", weight_decay=0.75, smooth=Tr
 _LONG = replace(
     _FAST, name="long", epochs=90, clean_share=0.02, coarse_points=128, coarse_share=0.8, doubled_share=0.19
 )
+# For a model that `long` has trained, and that has learnt to withstand its three steps far better than a hundred.
+_SPRINT = replace(
+    _FAST,
+    name="sprint",
+    epochs=32,
+    learning_rate=1e-3,
+    weight_decay=0.1,
+    sprint=True,
+    step_size=1.25,
+    clean_share=0.0,
+    coarse_share=0.88,
+    doubled_share=0.1,
+)
 _PLAIN = replace(_ADAMW, name="plain", epsilon=0.0, jitter=0.01)
 # For PointNet++ and GvG, whose cost grows with the square of the point count.
 _GROWING = replace(_PLAIN, name="growing", epochs=28, batch_size=16, coarse_share=0.75, doubled_share=0.22)
 # On all points from the start, since someone else's model may depend on their number.
 _TUNE = replace(_ADAMW, name="tune", epochs=5, learning_rate=1e-3, clean_share=0.0, coarse_share=0.0)
-RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _LONG, _GROWING, _TUNE)}
+RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE)}
 
 
 def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
-    """A recipe ("fast", "long", "paper", "plain", "growing" or "tune") or the one that a run stored, with changes.
+    """A named recipe, or the one that a run stored, with changes.
 
+    The names are "fast", "long", "sprint", "paper", "plain", "growing" and "tune".
     Changing `steps` alone rescales a fixed `step_size`, so that the attack still travels as far.
 
     >>> get_recipe("paper", steps=20, rotate=False).epochs

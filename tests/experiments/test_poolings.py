@@ -42,6 +42,12 @@ def test_the_paper_budget_has_the_papers_settings():
     assert {(own.points, own.recipe.epochs, own.examples) for own in REGIMES["paper"].values()} == {(1024, 250, None)}
 
 
+def test_a_model_that_an_earlier_release_stored_is_looked_for_under_the_same_name():
+    examples = Examples(np.zeros((2, 4, 3), "float32"), np.arange(2))
+    model = store.StoredModel(Path(), REGIMES["paper"]["main"], store.Design("max"), examples, examples)
+    assert model.folder.name == "pointnet-max-26566893ee"
+
+
 def test_the_experiments_share_one_model_resume_and_redraw(run_command, monkeypatch):
     def reproduce(name, *flags, status=0):
         return run_command(cli.main, "reproduce", name, "--budget", "smoke", "--json", *flags, status=status)

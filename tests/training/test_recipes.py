@@ -93,6 +93,7 @@ def test_rotation_is_about_the_vertical_and_jitter_is_clipped():
         ("fast", {"norm": "1"}, "norm must be one of inf, 2"),
         ("fast", {"update": "sgd"}, "update must be one of adam, muon"),
         ("fast", {"smooth": "no"}, "smooth must be true or false"),
+        ("fast", {"sprint": 1}, "sprint must be true or false"),
         ("fast", {"epoch": 3}, "'epoch'"),
     ],
 )

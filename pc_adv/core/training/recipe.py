@@ -14,6 +14,7 @@ from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_choice, require_count, require_flag, require_number
 from pc_adv.core.precision import PRECISIONS
 from pc_adv.core.threats import NormBall, norm_ball
+from pc_adv.core.training.attack import Sprint
 from pc_adv.core.training.optimizers import FusedAdam, RelativeMuon, warmed_cosine
 
 # PointNet's schedule moves once in this many examples.
@@ -40,6 +41,7 @@ class Recipe:
         precision: The training attack's, "float32" or "bfloat16". The update is always in float32.
         update: "adam", or "muon", whose step is `muon_gain` times the learning rate of each kernel's initial size.
         smooth: The training attack takes the smooth backward pass, if the model has one.
+        sprint: It starts from the clean input and has momentum, and its steps shrink from `step_size` on.
     """
 
     domain: ClassVar[str]
@@ -62,6 +64,7 @@ class Recipe:
     precision: str = "float32"
     update: str = "adam"
     smooth: bool = False
+    sprint: bool = False
 
     def __post_init__(self) -> None:
         require_count("epochs", self.epochs)
@@ -77,6 +80,7 @@ class Recipe:
         require_choice("precision", self.precision, PRECISIONS)
         require_choice("update", self.update, ("adam", "muon"))
         require_flag("smooth", self.smooth)
+        require_flag("sprint", self.sprint)
         self.threat()
         self.attack()
 
@@ -85,7 +89,7 @@ class Recipe:
         return norm_ball(self.norm, self.epsilon)
 
     def attack(self) -> PGD:
-        return PGD(steps=self.steps, step_size=self.step_size)
+        return (Sprint if self.sprint else PGD)(steps=self.steps, step_size=self.step_size)
 
     def is_attacked(self, epoch: int) -> bool:
         """Whether this epoch, counted from 0, trains on adversarial examples."""
