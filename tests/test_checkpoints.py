@@ -26,13 +26,17 @@ def test_dupnet_is_made_of_the_shipped_parts():
         assert pc_adv.Victim(part).sha256 == read_card(name)["model"]["sha256"]
 
 
+def test_the_model_that_robust_was_tuned_from_is_shipped():
+    assert read_card("robust")["model"]["from"] == read_card("pointnet-narrow-at")["model"]["sha256"]
+
+
 def test_the_checkpoints_fit_their_size_limits():
     sizes = [path.stat().st_size for folder in shipped_folders().values() for path in folder.iterdir()]
     assert max(sizes) <= 45e6
     assert sum(sizes) <= 100e6
 
 
-@pytest.mark.parametrize("name", ["pointnet-max-at", "robust"])
+@pytest.mark.parametrize("name", ["pointnet-max-at", "pointnet-narrow-at", "robust"])
 def test_a_hardened_pointnet_scores_what_its_card_says(name, modelnet40):
     card, test = read_card(name), pc_adv.load_data(modelnet40)
     if test.describe() != card["data"]["test"]:
