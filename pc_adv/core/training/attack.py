@@ -15,7 +15,7 @@ _HOTTER = 0.5
 class Sprint(PGD):
     """PGD from the clean input, with momentum, steps that shrink and a smooth pass that reaches more points.
 
-    Behind a maximum, a random start pushes every feature up, and a short attack spends its steps on undoing that.
+    On a hardened PointNet with MAX, a random start made a short attack weaker, and barely changed one of 100 steps.
     """
 
     random_start: bool = False
