@@ -1,86 +1,111 @@
 """From a user's file to a cloud that a model can take."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from pc_adv.core.errors import InputError, first_line, require_choice, require_count
-from pc_adv.data.geometry import UP_AXES, normalise, sample_surface, turn_y_up
-from pc_adv.data.limits import MAX_BYTES, check_count
+from pc_adv.data.geometry import UP_AXES, normalise, turn_y_up
+from pc_adv.data.limits import MAX_BYTES, MAX_POINTS
 from pc_adv.data.meshes import read_mesh
 from pc_adv.data.pcd import read_pcd
+from pc_adv.data.raw_arrays import read_kitti, read_npy
+from pc_adv.data.sampling import draw, finite_part, normal_columns
 from pc_adv.data.tables import read_table
 
-
-@dataclass(frozen=True)
-class Cloud:
-    """A file's shape, ready for a model.
-
-    Attributes:
-        points: float32 `[points, 3]`: Y up, centred, and inside the unit sphere.
-        dropped: How many of the file's points, or a mesh's faces, were left out for holding NaN or infinity.
-    """
-
-    points: np.ndarray
-    dropped: int
-
-
-def _read_npy(path: Path) -> np.ndarray:
-    with path.open("rb") as file:
-        np.lib.format.read_magic(file)
-    try:
-        stored = np.load(path, mmap_mode="r", allow_pickle=False)
-    except ValueError as error:
-        cause = "it holds Python objects, which are never loaded" if "object" in str(error) else "it is cut off"
-        raise InputError(f"{cause}. Save a plain array of numbers with numpy.save.") from error
-    if {"x", "y", "z"} <= set(stored.dtype.names or ()):
-        check_count(stored.size)
-        return np.stack([stored[axis].ravel() for axis in "xyz"], axis=-1)
-    points = stored[0] if stored.ndim == 3 and len(stored) == 1 else stored
-    if points.ndim == 2 and points.shape[0] == 3 and points.shape[1] > 9:  # Channels first, as PyTorch has them.
-        points = points.T
-    if points.ndim != 2 or points.shape[1] < 3 or points.dtype.kind not in "fiu":
-        raise InputError(
-            f"it holds {stored.dtype} of shape {stored.shape}, and not one cloud, [points, 3]. "
-            "Reshape a depth camera's grid, or save each cloud of a batch by itself."
-        )
-    check_count(len(points))
-    return np.asarray(points[:, :3])
-
-
-# Each gives points `[points, 3]` or triangles `[faces, 3, 3]`.
+# Each gives points `[points, columns]`, with x, y and z first, or triangles `[faces, 3, 3]`.
 READERS: dict[str, Callable[[Path], np.ndarray]] = {
     **dict.fromkeys((".off", ".ply", ".obj", ".stl"), read_mesh),
     ".pcd": read_pcd,
     **dict.fromkeys((".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc"), read_table),
-    ".npy": _read_npy,
+    ".npy": read_npy,
+    ".bin": read_kitti,
 }
+# The vertical axis, where a format's specification fixes it.
+FORMAT_UP = {".las": "z", ".laz": "z", ".bin": "z", ".gltf": "y", ".glb": "y"}
 
 
-def read_cloud(path: str | Path, points: int = 1024, *, up: str = "y", seed: int = 0, fill: bool = False) -> Cloud:
-    """Read an OFF, PLY, OBJ, STL, PCD, NPY or text file.
+@dataclass(frozen=True)
+class Cloud:
+    """A file's shape.
+
+    Attributes:
+        points: float32 `[points, columns]`, ready for a model: Y up, centred, and inside the unit sphere.
+        dropped: How many of the file's points, or a mesh's faces, were left out for holding NaN or infinity.
+        size: How many points the file has, less those. None for a mesh, which gives as many as are asked for.
+        up: The file's vertical axis, if its format fixes one.
+        stored: All of the file, in its own axes and units: points `[points, columns]` or triangles `[faces, 3, 3]`.
+    """
+
+    points: np.ndarray
+    dropped: int
+    size: int | None
+    up: str | None
+    path: Path
+    stored: np.ndarray = field(repr=False)
+
+    def sample(self, points: int = 1024, *, columns: int = 3, seed: int = 0, fill: bool = False) -> np.ndarray:
+        """float64 `[points, columns]` in the file's own axes and units. The arguments are those of `read_cloud`."""
+        _check_request(points, columns, seed)
+        with _naming(self.path):
+            drawn = draw(finite_part(self.stored, columns), points, columns, seed)
+        return np.resize(drawn, (points, columns)) if fill else drawn
+
+
+def read_cloud(
+    path: str | Path, points: int = 1024, *, up: str = "y", seed: int = 0, fill: bool = False, columns: int = 3
+) -> Cloud:
+    """Read a mesh or a cloud: OFF, PLY, OBJ, STL, glTF, PCD, LAS, LAZ, KITTI's BIN, NPY or a text table.
 
     Args:
         points: A mesh is sampled by area at this many points, and a larger cloud is thinned at random to it.
         up: The file's vertical axis: "x", "y" or "z", or "-y" and so on. ModelNet's meshes are "z".
         fill: Repeat the points of a smaller cloud until there are `points`. Otherwise it stays as it is.
+        columns: After x, y and z come the file's other columns, in its order and units. A mesh has 6, with normals.
     """
-    require_count("points", points)
-    require_count("seed", seed, minimum=0)
+    _check_request(points, columns, seed)
     require_choice("up", up, UP_AXES)
-    random = np.random.default_rng(seed)
+    path = Path(path)
+    with _naming(path):
+        stored = _read(path)
+        shape = finite_part(stored, columns)
+        drawn = turned(draw(shape, points, columns, seed), up)
+        cloud = np.hstack([normalise(drawn[:, :3]), drawn[:, 3:]], dtype=np.float32)
+    return Cloud(
+        points=np.resize(cloud, (points, columns)) if fill else cloud,
+        dropped=len(stored) - len(shape),
+        size=len(shape) if shape.ndim == 2 else None,
+        up=FORMAT_UP.get(path.suffix.lower()),
+        path=path,
+        stored=stored,
+    )
+
+
+def turned(clouds: np.ndarray, up: str) -> np.ndarray:
+    """Clouds `[..., points, columns]` whose vertical is the axis `up`, with that axis as Y. Normals turn too."""
+    result = np.array(clouds)
+    for vector in filter(None, (slice(0, 3), normal_columns(clouds))):
+        result[..., vector] = turn_y_up(clouds[..., vector], up)
+    return result
+
+
+def _check_request(points: int, columns: int, seed: int) -> None:
+    require_count("points", points)
+    require_count("columns", columns, minimum=3)
+    require_count("seed", seed, minimum=0)
+    if points > MAX_POINTS:
+        raise InputError(f"{points:,} points a cloud are over the limit of {MAX_POINTS:,}. Ask for fewer.")
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
     try:
-        shape, dropped = _finite_part(_read(Path(path)))
-        if shape.ndim == 3:
-            shape = sample_surface(shape, points, random)
-        elif len(shape) > points:
-            shape = shape[random.choice(len(shape), points, replace=False)]
-        cloud = normalise(turn_y_up(shape, up))
+        yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    return Cloud(np.resize(cloud, (points, 3)) if fill else cloud, dropped)
 
 
 def _read(path: Path) -> np.ndarray:
@@ -100,12 +125,3 @@ def _read(path: Path) -> np.ndarray:
         raise
     except Exception as error:  # The parsers raise whatever a damaged file happens to trigger.
         raise InputError(f"it cannot be read as {path.suffix[1:].upper()} ({first_line(error)}).") from error
-
-
-def _finite_part(shape: np.ndarray) -> tuple[np.ndarray, int]:
-    if len(shape) == 0:
-        raise InputError("it holds no points.")
-    finite = np.isfinite(shape).reshape(len(shape), -1).all(axis=1)
-    if not finite.any():
-        raise InputError("every point in it is NaN or infinite.")
-    return shape[finite], int(np.sum(~finite))
