@@ -9,6 +9,8 @@ from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Crop, Models, Pho
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import InputError, require_choice
 from pc_adv.core.files import new_run_folder, refuse_to_replace, write_json
+from pc_adv.core.out_folders import OutFolder, experiment_folder
+from pc_adv.core.records import RECORDS_FILE
 
 if TYPE_CHECKING:
     import numpy as np
@@ -62,7 +64,8 @@ def affine(
     else:
         images = {name: photo_or_drawing(image, crop, image_shape(victim)) for name, victim in victims.items()}
         amounts = _USUAL_AMOUNTS | options.given(rotation=rotate, shift=shift, zoom=zoom)
-        _one_image(victims, images, amounts, fill.lower(), out or new_run_folder("affine"), overwrite, as_json)
+        files = OutFolder(out or new_run_folder("affine"), inputs=[image])
+        _one_image(victims, images, amounts, fill.lower(), files, overwrite, as_json)
 
 
 def _one_image(
@@ -70,18 +73,20 @@ def _one_image(
     images: dict[str, "np.ndarray"],
     amounts: dict[str, float],
     fill: str,
-    out: Path,
+    files: OutFolder,
     overwrite: bool,
     as_json: bool,
 ) -> None:
     from capsnet_gtsrb.experiments.affine import classify_views, views_of
     from capsnet_gtsrb.figures.studies import draw_views
 
-    picture = out / "affine.png"
+    picture = files.path / "affine.png"
+    files.check(picture)
     refuse_to_replace([picture], overwrite)
     views = {name: views_of(image, amounts, fill) for name, image in images.items()}
     answers = {name: classify_views(victim, views[name]) for name, victim in victims.items()}
     shown = next(iter(views.values()))
+    files.claim(picture)
     draw_views(picture, shown, answers)
     if as_json:
         rows = [{"model": name, **answer} for name, own in answers.items() for answer in own]
@@ -98,9 +103,13 @@ def _curves(
     from capsnet_gtsrb.experiments.affine import accuracy_curves
     from capsnet_gtsrb.figures.studies import draw_accuracy_curves
 
-    rows, picture = accuracy_curves(victims, samples, fill, out, overwrite), out / "curves.png"
-    write_json(out / "summary.json", {"rows": rows})
-    draw_accuracy_curves(picture, rows)
+    summary, picture = out / "summary.json", out / "curves.png"
+    files = experiment_folder(out, summary.name, picture.name)
+    files.check(out / RECORDS_FILE, summary, picture)
+    with files.writing():
+        rows = accuracy_curves(victims, samples, fill, out, overwrite)
+        write_json(summary, {"rows": rows})
+        draw_accuracy_curves(picture, rows)
     if as_json:
         display.print_json({"rows": rows, "picture": str(picture)})
     else:

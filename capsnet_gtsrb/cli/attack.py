@@ -1,6 +1,7 @@
 """`capsnet-gtsrb attack`."""
 
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,6 +20,7 @@ from capsnet_gtsrb.cli.options import (
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import ServerError
 from pc_adv.core.files import numbered_names, refuse_to_replace, write_json
+from pc_adv.core.out_folders import OutFolder, own_json
 from pc_adv.core.terminal import progress_bar, tell
 
 if TYPE_CHECKING:
@@ -85,24 +87,29 @@ def attack(
     out = out or next(filter(_is_free_or_unfinished, numbered_names(Path("runs", "attack"))))
     folders = _folders(out, list(victims))
     written = (verdict.ORIGINAL_FILE, verdict.ADVERSARIAL_FILE, REPORT_FILE, FIGURE_FILE)
+    shared = _checked_folders(out, list(folders.values()), written, image)
     finished = [folder for folder in folders.values() if not (folder / PROGRESS_FILE).exists()]
-    refuse_to_replace([out / COMPARISON_FILE, *(folder / file for folder in finished for file in written)], overwrite)
+    refuse_to_replace((folder / file for folder in finished for file in written), overwrite)
+    refuse_to_replace([out / COMPARISON_FILE] if finished else [], overwrite)
     out.mkdir(parents=True, exist_ok=True)
     if image is None:
         tell("No --image was given, so this attacks a synthetic sign.")
 
     traces, reports = {}, []
-    for name, victim in victims.items():
-        traces[name] = _run_with_progress(name, folders[name], settings, victim, images[name], target)
-    for name, victim in victims.items():  # Only now, so that no model's files stand in the way of resuming another.
-        report = {"model": name, **verdict.save_and_judge(folders[name], victim, settings, traces[name])}
-        write_json(folders[name] / REPORT_FILE, report)
-        draw_attack(folders[name] / FIGURE_FILE, traces[name], report, victim.class_names)
-        reports.append(report | {"folder": str(folders[name])})
-    if len(traces) > 1:
-        draw_comparison(out / COMPARISON_FILE, traces, d_max)
+    with ExitStack() as stack:
+        for files in shared.values():
+            stack.enter_context(files.writing())
+        for name, victim in victims.items():
+            traces[name] = _run_with_progress(name, folders[name], settings, victim, images[name], target)
+        for name, victim in victims.items():  # Only now, so that no model's files stand in the way of resuming another.
+            report = {"model": name, **verdict.save_and_judge(folders[name], victim, settings, traces[name])}
+            write_json(folders[name] / REPORT_FILE, report)
+            draw_attack(folders[name] / FIGURE_FILE, traces[name], report, victim.class_names)
+            reports.append(report | {"folder": str(folders[name])})
+        if len(traces) > 1:
+            draw_comparison(out / COMPARISON_FILE, traces, d_max)
     for folder in folders.values():
-        (folder / PROGRESS_FILE).unlink(missing_ok=True)
+        shared[folder].remove(folder / PROGRESS_FILE)
 
     if as_json:
         display.print_json(reports[0] | ({"attacks": reports} if len(reports) > 1 else {}))
@@ -128,6 +135,24 @@ def _folders(out: Path, models: list[str]) -> dict[str, Path]:
         stem = re.sub(r"[^\w-]+", "-", model.removesuffix(".keras")).strip("-")[-60:] or "model"
         folders[model] = next(path for path in numbered_names(out / stem.lower()) if path not in folders.values())
     return folders
+
+
+def _checked_folders(
+    out: Path, folders: list[Path], written: tuple[str, ...], image: Path | None
+) -> dict[Path, OutFolder]:
+    """Each folder that the command writes to, once it is clear that nothing of the user's is in the way."""
+    from capsnet_gtsrb.attacks.progress import PROGRESS_FILE
+
+    shared = {}
+    for folder in folders:
+        implied = [*own_json(folder, PROGRESS_FILE), *own_json(folder, REPORT_FILE, *written)]
+        shared[folder] = OutFolder(folder, implied=implied, inputs=[image])
+        shared[folder].check(*(folder / file for file in (PROGRESS_FILE, *written)))
+    if len(folders) > 1:
+        was_compared = len(list(out.glob(f"*/{REPORT_FILE}"))) > 1
+        shared[out] = OutFolder(out, implied=[COMPARISON_FILE] if was_compared else [], inputs=[image])
+        shared[out].check(out / COMPARISON_FILE)
+    return shared
 
 
 def _run_with_progress(

@@ -10,6 +10,8 @@ from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Models, PerChanne
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import require_choice
 from pc_adv.core.files import write_json
+from pc_adv.core.out_folders import experiment_folder
+from pc_adv.core.records import RECORDS_FILE
 
 _OVERSAMPLING = 3  # Enough to be left with the wanted number of images that every model gets right.
 _ROWS = {
@@ -64,20 +66,26 @@ def reproduce(
         attack = replace(attack, until_d_max=False, max_iterations=iterations)
     attack = replace(attack, per_channel=per_channel, window=window)
     count, out = limit or usual_limit, out or Path("runs", f"{name}-{budget}")
+    stored, picture = out / "summary.json", out / "capsattack.png"
+    files = experiment_folder(out, stored.name, "{}.png")
+    files.check(out / RECORDS_FILE, stored, *([picture] if name == "capsattack" else []))
     victims = open_victims(models or PAPER_MODELS, imports, outputs, classes, bounds)
     samples = study.right_for_all(victims, load_for_each(victims, data, _OVERSAMPLING * count, seed), count, seed)
     if name == "black-box":
-        compared = black_box.compare_attacks(victims, samples, attack, target, seed, out, overwrite)
-        _report_comparison({"models": compared, "queries": black_box.query_budget(attack)}, out, as_json)
+        with files.writing():
+            compared = black_box.compare_attacks(victims, samples, attack, target, seed, out, overwrite)
+            comparison = {"models": compared, "queries": black_box.query_budget(attack)}
+            write_json(stored, comparison)
+        _print_comparison(comparison, as_json)
         return
-    attacks = study.attack_all(victims, samples, attack, target, out, overwrite)
 
-    summaries = {model: study.summarise(own, attack.d_max) for model, own in attacks.items()}
-    comparisons = study.compare(attacks)
-    summary = {"models": summaries, "comparisons": comparisons}
-    write_json(out / "summary.json", summary)
-    picture = out / "capsattack.png"
-    draw_attack_study(picture, attacks, attack.d_max)
+    with files.writing():
+        attacks = study.attack_all(victims, samples, attack, target, out, overwrite)
+        summaries = {model: study.summarise(own, attack.d_max) for model, own in attacks.items()}
+        comparisons = study.compare(attacks)
+        summary = {"models": summaries, "comparisons": comparisons}
+        write_json(stored, summary)
+        draw_attack_study(picture, attacks, attack.d_max)
     if as_json:
         display.print_json(summary | {"picture": str(picture)})
         return
@@ -92,8 +100,7 @@ def reproduce(
     )
 
 
-def _report_comparison(summary: dict[str, Any], out: Path, as_json: bool) -> None:
-    write_json(out / "summary.json", summary)
+def _print_comparison(summary: dict[str, Any], as_json: bool) -> None:
     if as_json:
         display.print_json(summary)
         return

@@ -59,11 +59,12 @@ def train(
     from capsnet_gtsrb.viewing import bounded, image_shape
     from pc_adv.core import backend
     from pc_adv.core.cards import summary_of
-    from pc_adv.core.training.settings import read_settings, require_start
+    from pc_adv.core.training.settings import read_settings, require_recipe_kept, require_start
 
     devices = backend.distribution_scope()
     settings = read_settings(recipe, RECIPES["capsnet"])
     require_start(settings, start, recipe)
+    require_recipe_kept(recipe, out)
     if start:
         with devices:
             victim = bounded(options.open_victim(start, imports, outputs, classes, bounds))

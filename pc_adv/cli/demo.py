@@ -1,5 +1,6 @@
 """What `pc-adv train` does without data: a small model, trained plainly and adversarially, side by side."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from pc_adv.core.attacks.base import run_attack
 from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.commands import display
 from pc_adv.core.examples import Examples
-from pc_adv.core.files import new_run_folder
+from pc_adv.core.files import new_run_folder, read_json
+from pc_adv.core.out_folders import OutFolder
 from pc_adv.core.pictures import attack_title, one_of_each_class, save_figure
 from pc_adv.core.terminal import tell
+from pc_adv.core.training.folder import RunFolder
 from pc_adv.core.victims import Victim
 from pc_adv.pictures import PICTURE_FILE, Row, attack_figure
 from pc_adv.training.architecture import build_classifier
@@ -42,19 +45,21 @@ def run_demo(
 ) -> None:
     """Train the recipe into `out` and its plain twin into `out/plain`, attack both, and draw the attacks."""
     out = out or new_run_folder("demo")
+    picture, twin = out / PICTURE_FILE, out / "plain"
+    files = OutFolder(out, implied=_implied(RunFolder(out), RunFolder(twin)))
+    for earlier in filter(Path.exists, (picture, twin)):
+        files.claim(earlier)
     tell("No --data was given, so this is a demo on synthetic shapes.")
     jobs = {_ADVERSARIAL if recipe.epsilon else _PLAIN: (recipe, out, overwrite)}
     if recipe.epsilon:
-        jobs[_PLAIN] = (
-            replace(recipe, name="plain", epsilon=0.0, jitter=get_recipe("plain").jitter),
-            out / "plain",
-            True,
-        )
+        jobs[_PLAIN] = (replace(recipe, name="plain", epsilon=0.0, jitter=get_recipe("plain").jitter), twin, True)
 
     threat = threat_for_testing(recipe, training.shape)
     victims, results = {}, {}
     for title, (settings, folder, replaces) in jobs.items():
         tell(f"{title}:")
+        if folder == twin:
+            files.claim(twin)
         model = build_classifier(architecture, training.classes, training.shape[0], recipe.seed)
         results[title] = train(model, training, test, settings, out=folder, threat=threat, overwrite=replaces).result
         victims[title] = Victim(model)
@@ -68,7 +73,8 @@ def run_demo(
             PGD(), victims[title], threat, shown.inputs(), shown.labels, seed=recipe.seed, indices=shown.indices
         )
         rows.append(Row(f"Attacked after\n{title.lower()}", outcome.adversarial, outcome.predictions))
-    picture, headline = out / PICTURE_FILE, results[titles[-1]]
+    headline = results[titles[-1]]
+    files.claim(picture)
     save_figure(attack_figure(shown, rows, attack_title(headline.settings)), picture)
 
     if as_json:
@@ -79,3 +85,12 @@ def run_demo(
         display.print_line(f"Clean and adversarial clouds: {picture}")
         display.print_line("These shapes are synthetic, and the figures say nothing about real data. For that, run:")
         display.print_line(f"  {_REAL_COMMAND}")
+
+
+def _implied(run: RunFolder, twin: RunFolder) -> Iterator[str]:
+    """A run's files, and the demo's own if that run has a finished twin."""
+    yield from run.implied()
+    if run.card.exists() and twin.card.exists():
+        own, twins = (read_json(folder.card) for folder in (run, twin))
+        if (twins["recipe"]["name"], twins["data"]) == ("plain", own["data"]):
+            yield from (PICTURE_FILE, twin.path.name)

@@ -8,6 +8,7 @@ import typer
 
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.files import new_run_folder, refuse_to_replace, write_json
+from pc_adv.core.out_folders import OutFolder, own_json
 from pc_adv.core.terminal import progress_bar
 
 PROFILE_FILE = "profile.json"
@@ -28,6 +29,8 @@ def profile(
 ) -> None:
     """Read inference time and memory from the TF profiler: the DeepSym paper's Table 5."""
     out = out or new_run_folder("profile")
+    files = OutFolder(out, implied=own_json(out, PROFILE_FILE))
+    files.check(out / PROFILE_FILE)
     refuse_to_replace([out / PROFILE_FILE], overwrite)
     os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"  # The only CPU allocator that reports to the profiler.
     runner.start_backend(tensorflow_only=True)
@@ -44,6 +47,7 @@ def profile(
                 rows.append(row)
                 update(advance=1)
     summary = {"rows": rows, "batch_size": batch_size, "steps": steps, "device": environment.hardware()}
+    files.claim(out / PROFILE_FILE)
     write_json(out / PROFILE_FILE, summary | {"versions": environment.versions()})
     if as_json:
         display.print_json(summary | {"trace": str(out)})

@@ -9,10 +9,12 @@ import typer
 from pc_adv.cli.options import DATA_HELP
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import InputError, require_choice
+from pc_adv.core.out_folders import experiment_folder
 
 NAMES = "table1 table2 table3 table4 table7 figure3 figure4 figure6 figure6a figure6b figure7 figure12 figure13".split()
 NAMES += ["figure14", "figure15", "claims"]
 PARTS = {"figure6": ("figure6a", "figure6b"), "figure15": ("figure14",)}
+_OUTPUTS = ("{}*.md", "{}*.csv", "{}*.tex", "{}.png", "figure*.png", "clouds/**/*.npy")
 
 
 def reproduce(
@@ -71,7 +73,10 @@ def reproduce(
         if as_json:
             display.print_json({"seconds": round(seconds)})
         return
-    drawn = [catalogue.redraw(own) if redraw else catalogue.run(own) for own in jobs]
+    drawn = []
+    for own in jobs:
+        with experiment_folder(own.out, *_OUTPUTS).writing("clouds"):
+            drawn.append(catalogue.redraw(own) if redraw else catalogue.run(own))
     sheets, figures = ([item for part in kind for item in part] for kind in zip(*drawn, strict=True))
     if as_json:
         display.print_json({"tables": list(map(asdict, sheets)), "figures": list(map(str, figures))})

@@ -89,7 +89,7 @@ def train(
     from pc_adv.cli import demo
     from pc_adv.core import backend
     from pc_adv.core.cards import summary_of
-    from pc_adv.core.training.settings import read_settings, require_start
+    from pc_adv.core.training.settings import read_settings, require_recipe_kept, require_start
     from pc_adv.fitting import cloud_shape
     from pc_adv.training.architecture import build_classifier, choose_architecture
     from pc_adv.training.recipes import RECIPES
@@ -107,6 +107,7 @@ def train(
     defaults = demo.RECIPE_CHANGES if is_demo else {}
     resolved = api.get_recipe(recipe, **defaults | changes)
     require_start(stored, start, recipe)
+    require_recipe_kept(recipe, out)
     usual_points = demo.POINTS if is_demo else stored["data"]["shape"][0] if "data" in stored else None
     if start:
         with devices:

@@ -4,8 +4,9 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,24 @@ from pc_adv.core.errors import InputError, first_line
 FORMAT_VERSION = 1
 # A cell such as #DIV/0! or #N/A. At the start of a row it is not a comment.
 SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])", re.IGNORECASE)
+_write_checks: ContextVar[tuple[Callable[[Path], None], ...]] = ContextVar("write_checks", default=())
+
+
+@contextmanager
+def before_each_write(check: Callable[[Path], None]) -> Iterator[None]:
+    """Within the block, `staged` first gives its path to `check`, which may refuse it."""
+    token = _write_checks.set((*_write_checks.get(), check))
+    try:
+        yield
+    finally:
+        _write_checks.reset(token)
 
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A temporary name for a file or folder, which becomes `path` if the block succeeds."""
+    for check in _write_checks.get():
+        check(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.stem}-{os.getpid()}.partial{path.suffix}")
     try:

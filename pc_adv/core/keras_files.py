@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import h5py
 import keras
@@ -14,6 +15,7 @@ from pc_adv.core.files import staged
 
 _WEIGHTS_MEMBER = "model.weights.h5"
 _HUGE_KERNEL = 1 << 24
+_sources: WeakKeyDictionary[keras.Model, Path] = WeakKeyDictionary()
 
 
 def save_exactly(model: keras.Model, path: Path) -> None:
@@ -76,7 +78,7 @@ def load_keras_file(path: Path) -> keras.Model:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a whole .keras file. Save it again with model.save('NAME.keras').")
     try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:
         unknown = re.findall(r"Could not locate (?:class|function) '(\w+)'", str(error))
         stored_by = re.findall(r"'module': '(pc_adv|capsnet_gtsrb)\.[\w.]+', 'class_name': '(\w+)'", str(error))
@@ -87,3 +89,10 @@ def load_keras_file(path: Path) -> keras.Model:
                 f"{path} uses {unknown[-1]}, which Keras does not know. Name the module that defines it with --import."
             ) from error
         raise InputError(f"Cannot load {path}: {first_line(error)}.") from error
+    _sources[model] = path.resolve()
+    return model
+
+
+def source_file(model: object) -> Path | None:
+    """The file that a model was loaded from, if it was."""
+    return _sources.get(model) if isinstance(model, keras.Model) else None

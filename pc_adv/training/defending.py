@@ -7,7 +7,7 @@ from pc_adv.core import environment
 from pc_adv.core.cards import card_figures, identity
 from pc_adv.core.examples import Examples
 from pc_adv.core.files import write_json
-from pc_adv.core.keras_files import save_exactly
+from pc_adv.core.keras_files import save_exactly, source_file
 from pc_adv.core.results import Result
 from pc_adv.core.terminal import tell
 from pc_adv.core.training.folder import RunFolder
@@ -34,7 +34,8 @@ def store_defended(
     parts = {name: identity(Victim(part)) for name in part_cards if (part := getattr(model, name)) is not None}
     recipe = {"name": "defend", "neighbours": model.neighbours, "alpha": model.alpha, "seed": seed}
     described = {"defence": model.defence().name, **parts, **identity(victim)}
-    folder.open({"recipe": recipe, "model": described}, overwrite=overwrite)
+    sources = map(source_file, (model.classifier, model.upsampler))
+    files = folder.open({"recipe": recipe, "model": described}, overwrite=overwrite, inputs=sources)
     tell(f"Classifying {len(test):,} test examples, and attacking {len(attacked):,} with the adaptive PGD-200.")
     figures, result = card_figures(victim, test, attacked, coordinate_ball("inf", PAPER_EPSILON, 3), seed)
     cards = [card for card in part_cards.values() if card]
@@ -51,7 +52,8 @@ def store_defended(
         "versions": environment.versions(),
         "terms": " ".join(dict.fromkeys(own["terms"] for own in cards)) or "Those of its parts.",
     }
-    save_exactly(model, folder.model)
-    result.save(folder.path)
-    write_json(folder.card, card)
+    with files.writing():
+        save_exactly(model, folder.model)
+        result.save(folder.path)
+        write_json(folder.card, card)
     return card, result

@@ -66,7 +66,13 @@ def train_upsampler(
         raise InputError(f"{training.name} has only {training.shape[0]} points a cloud. Lower --patch-points.")
     settings = {"recipe": asdict(recipe), "model": {"backbone": "punet"}, "data": training.describe()}
     folder = RunFolder(out) if out else RunFolder.first_usable(Path("runs", "punet"), settings)
-    folder.open(settings, overwrite=overwrite)
+    with folder.open(settings, overwrite=overwrite).writing():
+        return folder.path, _train_into(folder, training, test, recipe, settings)
+
+
+def _train_into(
+    folder: RunFolder, training: Examples, test: Examples, recipe: UpsamplerRecipe, settings: dict[str, Any]
+) -> dict[str, Any]:
     fitted, validation = training.split(min(0.05, _VALIDATION_CLOUDS / len(training)), recipe.seed)
     tell(f"Training on patches of {len(fitted):,} clouds of {training.name}: {folder.path}")
 
@@ -91,7 +97,7 @@ def train_upsampler(
         "terms": training.terms or "Those of the data that it was trained on.",
     }
     write_json(folder.card, card)
-    return folder.path, card
+    return card
 
 
 def start_as_identity(model: PUNet) -> None:

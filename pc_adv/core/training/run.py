@@ -14,7 +14,7 @@ from pc_adv.core.cards import card_figures, identity
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
 from pc_adv.core.files import write_json
-from pc_adv.core.keras_files import save_compact
+from pc_adv.core.keras_files import save_compact, source_file
 from pc_adv.core.results import Result
 from pc_adv.core.terminal import tell
 from pc_adv.core.threats import NormBall
@@ -65,6 +65,7 @@ def run_training(
     """
     if not isinstance(victim.model, keras.Model):
         raise InputError("Only a Keras model can be trained. Give its .keras file or its run folder.")
+    source = source_file(victim.model)
     if tune:
         architecture = architecture | {"from": victim.sha256}
         with backend.Replicas(victim.model).scope():
@@ -78,7 +79,7 @@ def run_training(
     settings = {"recipe": asdict(recipe), "model": architecture, "data": data}
     replicas = backend.Replicas(model)
     _check_batches(len(fitted), recipe, replicas.count)
-    with open_run(replicas, out, Path("runs", default_name), settings, overwrite) as (folder, path):
+    with open_run(replicas, out, Path("runs", default_name), settings, overwrite, source) as (folder, path):
         tell(f"Training on {len(fitted):,} examples of {training.name}, validating on {len(validation):,}: {path}")
         if replicas.count > 1:
             tell(f"Each batch is spread over {replicas.count} replicas.")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pc_adv.core.errors import InputError
 from pc_adv.core.files import read_json
-from pc_adv.core.training.folder import SETTINGS_FILE
+from pc_adv.core.training.folder import SETTINGS_FILE, RunFolder
 from pc_adv.core.training.recipe import Recipe
 
 _SHORTEST_STEP = 0.1  # As in the DeepSym paper's Equation 13.
@@ -25,6 +25,15 @@ def read_settings(source: str | Path, names: Collection[str]) -> dict[str, Any]:
     if not isinstance(settings.get("recipe"), dict):
         raise InputError(f"{path} holds no recipe. Give a run's {SETTINGS_FILE} or a checkpoint's card.json.")
     return settings
+
+
+def require_recipe_kept(source: str, out: Path | None) -> None:
+    """A run that starts in `out` deletes the card there. Its `settings.json` may be the recipe: that is rewritten."""
+    if out and Path(source).resolve() == RunFolder(out).card.resolve():
+        raise InputError(
+            f"{source} is an input of this command, which would replace it. "
+            f"Choose another --out, or give --recipe {RunFolder(out).settings}."
+        )
 
 
 def require_start(settings: dict[str, Any], start: str | None, source: str) -> None:

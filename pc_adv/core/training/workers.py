@@ -4,7 +4,7 @@ import io
 import json
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,18 +29,24 @@ def share_statistics(replicas: backend.Replicas, model: keras.Model) -> None:
 
 @contextmanager
 def open_run(
-    replicas: backend.Replicas, out: Path | None, default: Path, settings: dict[str, Any], overwrite: bool
+    replicas: backend.Replicas,
+    out: Path | None,
+    default: Path,
+    settings: dict[str, Any],
+    overwrite: bool,
+    source: Path | None,
 ) -> Iterator[tuple[RunFolder, Path]]:
     """The folder that this process writes to, and where the chief keeps the run.
 
     Any other worker gets a temporary folder with a copy of what the chief would resume from.
+    `source` is the file that the model came from.
     """
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder, refusal = RunFolder(Path(scratch)), None
         if replicas.is_chief:
             try:
                 folder = RunFolder(out) if out else RunFolder.first_usable(default, settings)
-                folder.open(settings, overwrite=overwrite)
+                stack.enter_context(folder.open(settings, overwrite=overwrite, inputs=[source]).writing())
             except InputError as error:
                 refusal = str(error)
         message = {"refusal": refusal, "path": str(folder.path), "settings": settings}
