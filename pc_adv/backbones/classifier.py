@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import keras
@@ -114,15 +113,23 @@ class PointCloudClassifier(CloudClassifier):
         return self._path_through(self._fast_pooling(shape[0], training), shape, training)
 
     def surrogate_paths(self) -> dict[str, SurrogatePath]:
-        """A smooth backward pass, if the pooling selects points."""
+        """A smooth backward pass, if the pooling selects or sorts points."""
 
-        def pool(features: FeatureMap, progress: Tensor) -> Tensor:
-            return self.pooling.smooth_path(features, temperature_at(progress))
+        def smooth(shape: Sequence[int]) -> Callable[..., Tensor]:
+            pool = self._fast_pooling(shape[0], training=False)
+            return self._path_through(
+                lambda features, progress: pool(replace(features, temperature=temperature_at(progress))), shape, False
+            )
 
-        return {"smooth": partial(self._path_through, pool, training=False)} if self._selects_points() else {}
+        return {"smooth": smooth} if has_fast_path(self.pooling) else {}
+
+    @property
+    def trains_smoothly(self) -> bool:
+        """Whether the smooth pass is worth its cost in training. A sort spreads the gradient already."""
+        return self._selects_points()
 
     def _selects_points(self) -> bool:
-        return has_fast_path(self.pooling) and hasattr(self.pooling, "smooth_path")
+        return has_fast_path(self.pooling) and getattr(self.pooling, "selects_points", False)
 
     def _path_through(self, pool: Callable[..., Tensor], shape: Sequence[int], training: bool) -> Callable[..., Tensor]:
         *early, last = (layer.deferred(training=training) for layer in self.point_layers)

@@ -73,6 +73,6 @@ def by_row(blocks: Sequence[Callable[[Tensor], Tensor]], features: Tensor) -> Te
 def maximum(features: FeatureMap, progress: Tensor | None) -> Tensor:
     """The maximum over the points, `[batch, channels]`. Given an attack's `progress`, its gradient is smooth."""
     if progress is not None:
-        return features.smoothly(host_kernels.largest, temperature_at(progress))[:, :, 0]
+        return replace(features, temperature=temperature_at(progress)).select(host_kernels.largest)[:, :, 0]
     piece_size = clouds_in_cache(features.inputs.shape[1] * features.kernel.shape[1])
     return replace(features, piece_size=piece_size).select(host_kernels.largest)[:, :, 0]

@@ -8,16 +8,18 @@ import keras
 class Pooling(keras.layers.Layer):
     """A symmetric function from `[batch, points, channels]` to `[batch, features]`.
 
-    A backbone takes any Keras layer with that signature. Two optional attributes, whose defaults stand here,
+    A backbone takes any Keras layer with that signature. Optional attributes, whose defaults stand here,
     let a pooling shape the last point layer before it.
 
     Attributes:
         input_channels: That layer's width, or None for the backbone's own.
         activated_input: False drops that layer's activation.
+        selects_points: Each channel takes one or two points, so the fast path need not keep the whole last map.
     """
 
     input_channels: int | None = None
     activated_input: bool = True
+    selects_points: bool = False
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -7,7 +7,7 @@ from keras import ops
 
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
-from pc_adv.core.smoothing import shares_near
+from pc_adv.core.smoothing import shared_between_ranks, shares_near
 from pc_adv.pooling import host_kernels
 
 
@@ -24,6 +24,7 @@ class FeatureMap:
         rows: The kernel transposed, `[channels, width]`.
         offset: `[channels]`, or `[batch, 1, channels]` where it depends on the cloud.
         piece_size: Clouds to multiply out at a time when selecting; None for all.
+        temperature: `[batch]`. With it the gradient also reaches the points that were nearly picked, or nearly had a rank.
     """
 
     inputs: Tensor
@@ -32,6 +33,7 @@ class FeatureMap:
     offset: Tensor
     activation: Callable[[Tensor], Tensor]
     piece_size: int | None = None
+    temperature: Tensor | None = None
 
     def by_point(self) -> Tensor:
         """The whole map, `[batch, points, channels]`."""
@@ -43,14 +45,23 @@ class FeatureMap:
 
     def ranked(self) -> Tensor:
         """Each channel in descending order, `[batch, channels, points]`."""
-        return self._finish(host_kernels.sort_descending(backend.with_gradient(_product)(self.rows, self.inputs)))
+        ranked = host_kernels.sort_descending(backend.with_gradient(_product)(self.rows, self.inputs))
+        if (temperature := self.temperature) is None:
+            return self._finish(ranked)
+
+        def forward(values: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            return values, lambda upstream: shared_between_ranks(upstream, values, temperature[:, None, None])
+
+        return self._finish(backend.with_gradient(forward)(ops.cast(ranked, "float32")))
 
     def select(self, choose: Callable[[Tensor], backend.Tensors]) -> Tensor:
         """The features of a few points that each channel picks, `[batch, channels, picks]`.
 
         `choose` maps `[batch, channels, points]` to the picked values and their indices, both of that shape.
-        The backward pass runs through the picked points alone: a sparse product in place of a dense one.
+        The exact backward pass runs through the picked points alone: a sparse product in place of a dense one.
         """
+        if self.temperature is not None:
+            return self._select_smoothly(choose, self.temperature)
         points, width = self.inputs.shape[1:]
         channels = self.kernel.shape[1]
 
@@ -73,9 +84,7 @@ class FeatureMap:
 
         return self._finish(backend.with_gradient(forward)(self.inputs, self.rows))
 
-    def smoothly(self, choose: Callable[[Tensor], backend.Tensors], temperature: Tensor) -> Tensor:
-        """What `select` gives, with a gradient that also reaches the points that were nearly picked."""
-
+    def _select_smoothly(self, choose: Callable[[Tensor], backend.Tensors], temperature: Tensor) -> Tensor:
         def forward(products: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
             picked = choose(ops.stop_gradient(products))[0]
 

@@ -9,7 +9,7 @@ from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_count
 from pc_adv.pooling import host_kernels
 from pc_adv.pooling.base import Pooling
-from pc_adv.pooling.feature_map import FastPooling, FeatureMap
+from pc_adv.pooling.feature_map import FastPooling
 from pc_adv.pooling.ranks import sort_channels
 
 
@@ -17,16 +17,14 @@ from pc_adv.pooling.ranks import sort_channels
 class MaxPooling(Pooling):
     """Each channel's largest value. Repeating points changes nothing."""
 
+    selects_points = True
+
     def call(self, features: Tensor) -> Tensor:
         return ops.max(features, axis=1)
 
     def fast_path(self, points: int, *, training: bool) -> FastPooling:
         """Where points tie, the first takes the gradient that `call` shares between them."""
         return lambda features: features.select(host_kernels.largest)[:, :, 0]
-
-    def smooth_path(self, features: FeatureMap, temperature: Tensor) -> Tensor:
-        """The same values, with a gradient for the points that nearly won."""
-        return features.smoothly(host_kernels.largest, temperature)[:, :, 0]
 
 
 @keras.saving.register_keras_serializable("pc_adv")
@@ -55,13 +53,11 @@ class SumPooling(Pooling):
 class MedianPooling(Pooling):
     """Each channel's median. For an even count, where the paper is silent, the mean of the two middle values."""
 
+    selects_points = True
+
     def call(self, features: Tensor) -> Tensor:
         ranked, points = sort_channels(features), ops.shape(features)[1]
         return (ranked[:, :, (points - 1) // 2] + ranked[:, :, points // 2]) / 2
 
     def fast_path(self, points: int, *, training: bool) -> FastPooling:
         return lambda features: ops.mean(features.select(host_kernels.middle), axis=-1)
-
-    def smooth_path(self, features: FeatureMap, temperature: Tensor) -> Tensor:
-        """The same values, with a gradient for the points near the middle."""
-        return ops.mean(features.smoothly(host_kernels.middle, temperature), axis=-1)

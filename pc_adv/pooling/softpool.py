@@ -9,7 +9,9 @@ from keras import ops
 
 from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import require_count
+from pc_adv.core.smoothing import shares_near
 from pc_adv.pooling.base import Pooling
+from pc_adv.pooling.feature_map import FastPooling
 
 
 @keras.saving.register_keras_serializable("pc_adv")
@@ -45,12 +47,29 @@ class SoftPooling(Pooling):
         self.norm.build(self.compute_output_shape(input_shape))
 
     def call(self, features: Tensor, training: bool = False) -> Tensor:
+        return self._pool(features, training)
+
+    def fast_path(self, points: int, *, training: bool) -> FastPooling:
+        """No quicker than `call`, but it has a smooth backward pass."""
+        return lambda features: self._pool(
+            ops.cast(features.by_point(), self.compute_dtype), training, features.temperature
+        )
+
+    def _pool(self, features: Tensor, training: bool, temperature: Tensor | None = None) -> Tensor:
         channels, points = features.shape[-1], ops.shape(features)[1]
         features = _in_canonical_order(features)
         kept = min(self.top, points) if isinstance(points, int) else ops.minimum(self.top, points)
-        _, highest = ops.top_k(ops.transpose(features, (0, 2, 1)), kept)
+        keys = ops.transpose(features, (0, 2, 1))
+        _, highest = ops.top_k(keys, kept)
         highest = ops.take(highest, ops.minimum(ops.arange(self.top), points - 1), axis=-1)
         lists = ops.take_along_axis(features, ops.reshape(highest, (-1, channels * self.top, 1)), axis=1)
+        if temperature is not None:
+            # Each place in a list becomes a blend of the points that nearly took it. Through the blend's weights
+            # the gradient also tells which points should change places, of which the exact one knows nothing.
+            picked = ops.take_along_axis(keys, highest, axis=-1)
+            shares = shares_near(picked[..., None], keys[:, :, None], -1, temperature[:, None, None, None])
+            blends = ops.matmul(ops.reshape(shares, (-1, channels * self.top, points)), features)
+            lists = ops.stop_gradient(lists) + (blends - ops.stop_gradient(blends))
         mapped = ops.einsum("bci,ciu->bcu", ops.reshape(lists, (-1, channels, self.top * channels)), self.kernel)
         return ops.relu(self.norm(ops.reshape(mapped, (-1, channels * self.units)) + self.bias, training=training))
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from keras import ops
+from scipy.special import softmax
 
 import pc_adv
 from capsnet_gtsrb import CapsuleNet, LeNet, Square
@@ -30,6 +31,7 @@ from pc_adv.core.attacks.apgd import checkpoints
 from pc_adv.core.attacks.pgd import ANNEALED
 from pc_adv.core.commands import evaluations, options
 from pc_adv.core.losses import LOSSES, log_odds, margin
+from pc_adv.core.smoothing import shared_between_ranks
 from pc_adv.domain import CLOUDS
 from pc_adv.pooling.registry import POOLINGS
 from tests.helpers import disturb, linear_model, normal, small_classifier
@@ -157,6 +159,25 @@ def test_a_smooth_backward_pass_keeps_the_scores_and_reaches_more_points(pooling
     exact, smooth = (victim.gradient_function(margin, (200, 3), surrogate=name)(*arrays) for name in (None, "smooth"))
     np.testing.assert_allclose(smooth[0], exact[0], atol=1e-5)
     assert np.count_nonzero(smooth[1]) > 1.5 * np.count_nonzero(exact[1])
+
+
+@pytest.mark.parametrize("pooling", ["deepsym", "fspool", "softpool"])
+def test_a_sorting_pooling_has_a_smooth_pass_with_the_same_scores(pooling):
+    victim = Victim(disturb(small_classifier(pooling=pooling, points=200)))
+    arrays = ops.convert_to_tensor(normal(2, 200, 3)), ops.zeros(2, "int32"), -ops.ones(2, "int32"), ops.zeros(2)
+    exact, smooth = (victim.gradient_function(margin, (200, 3), surrogate=name)(*arrays) for name in (None, "smooth"))
+    np.testing.assert_allclose(smooth[0], exact[0], atol=1e-5)
+    assert 0 < np.corrcoef(np.ravel(smooth[1]), np.ravel(exact[1]))[0, 1] < 0.999
+
+
+def test_ranks_share_their_gradients_as_the_square_matrix_of_softsort_does():
+    ranked, upstream = np.sort(normal(3, 50))[:, ::-1], normal(3, 50, seed=1)
+    unit = 0.05 * (ranked[:, :1] - ranked).mean(axis=1)
+    shares = softmax(-np.abs(ranked[:, :, None] - ranked[:, None]) / unit[:, None, None], axis=-1)
+    expected = np.einsum("cr,crp->cp", upstream, shares)
+    np.testing.assert_allclose(shared_between_ranks(upstream, ranked, 0.05), expected, atol=1e-4)
+    tied = shared_between_ranks(upstream, np.zeros_like(ranked), 1e-3)
+    np.testing.assert_allclose(tied, np.tile(upstream.mean(axis=1, keepdims=True), 50), atol=1e-5)
 
 
 def test_a_surrogate_that_would_change_nothing_is_refused():

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
@@ -10,7 +11,11 @@ from keras import ops
 
 import pc_adv
 from pc_adv import PGD, Audit, Examples, LinfBall, Victim, cli
-from tests.helpers import linear_model, normal
+from pc_adv.core.auditing.cascade import plan_cascade
+from pc_adv.core.auditing.inspection import Inspection
+from pc_adv.core.commands.evaluations import ATTACKS
+from pc_adv.domain import CLOUDS
+from tests.helpers import linear_model, normal, small_classifier
 
 KERNEL = normal(4, 3, 2)
 SLOPE = KERNEL[..., 1] - KERNEL[..., 0]
@@ -47,6 +52,27 @@ def test_a_linear_model_gets_its_exact_robustness_at_every_radius():
     assert found.objections(0.1) == []
     assert "interval starts at" in found.objections(found.robust_accuracy - 0.01)[0]
     assert pc_adv.evaluate(Victim(logits), EXAMPLES, PGD(), THREAT).robust_accuracy == found.robust_accuracy
+
+
+def planned(classes, quick, pooling="max"):
+    victim = Victim(small_classifier(classes, pooling))
+    surrogates = victim.surrogates(INPUTS)
+    seen = Inspection(
+        classes=classes, had_probabilities=False, randomness=0, gradients="exact", surrogates=surrogates, extent=2
+    )
+    return plan_cascade(CLOUDS, victim, seen, THREAT, (16, 3), quick).stages
+
+
+def test_the_full_audit_contains_the_quick_one_the_papers_attack_and_the_targeted_smooth_one():
+    targeted_smooth = replace(ATTACKS["smooth"], loss="margin", targets=3)
+    assert {*planned(10, quick=True), PGD(), targeted_smooth} < set(planned(10, quick=False))
+
+
+@pytest.mark.parametrize(("classes", "most_targets"), [(2, 0), (3, 2)])
+def test_the_stages_are_those_that_few_classes_allow(classes, most_targets):
+    stages = planned(classes, quick=False, pooling="sum")
+    assert max(getattr(stage, "targets", 0) for stage in stages) == most_targets
+    assert "dlr" not in {stage.loss for stage in stages}
 
 
 def noisy(clouds):

@@ -96,7 +96,7 @@ def test_a_step_is_an_attack_and_then_one_plain_keras_update(pooling):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "pooling", "surrogate"), [("fast", "max", "smooth"), ("fast", "sum", None), ("paper", "max", None)]
+    ("recipe", "pooling", "surrogate"), [("fast", "max", "smooth"), ("fast", "fspool", None), ("paper", "max", None)]
 )
 def test_the_training_attack_is_smooth_if_recipe_and_pooling_allow(recipe, pooling, surrogate):
     victim = pc_adv.Victim(small_classifier(pooling=pooling))

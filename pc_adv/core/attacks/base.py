@@ -31,6 +31,10 @@ class Attack(ABC):
     ) -> Candidates:
         """Look for a misclassified input near each example. `seeds` is `[batch, 2]`, int32."""
 
+    def for_classes(self, classes: int) -> "Attack":
+        """The settings that really run on a model with that many classes."""
+        return self
+
     def describe(self) -> dict[str, Any]:
         """The settings, as a result stores them."""
         return {"name": self.name, **asdict(self)}

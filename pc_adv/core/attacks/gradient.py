@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -84,6 +84,10 @@ class GradientAttack(Attack):
     @abstractmethod
     def _move(self, threat: NormBall, iterate: Iterate, memory: Tensors) -> Tensors:
         """The next inputs, followed by the next memory."""
+
+    def for_classes(self, classes: int) -> "GradientAttack":
+        targets = min(self.targets, classes - 1) if classes > 2 else 0
+        return replace(self, targets=targets, loss="margin" if self.loss == "dlr" and classes < 4 else self.loss)
 
     def search(
         self, victim: Victim, threat: Threat, inputs: np.ndarray, labels: np.ndarray, seeds: np.ndarray

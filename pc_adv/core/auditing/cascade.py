@@ -60,10 +60,9 @@ class Cascade:
         inputs, labels = batch.inputs(), batch.labels
         seeds, clean = example_seeds(seed, batch.indices), classify(victim, inputs, labels)
 
-        def run(attack: Attack, threat: Threat, rows: np.ndarray, number: int = 0) -> Outcome:
-            # The paper's PGD starts where `evaluate` starts it. Every other stage starts somewhere new.
-            own = seeds[rows] ^ np.int32(0 if attack == PGD() else number + 1 << 16)
-            return attack_classified(attack, victim, threat, inputs[rows], labels[rows], own, clean[rows])
+        def run(attack: Attack, threat: Threat, rows: np.ndarray) -> Outcome:
+            # With the seeds of `evaluate`, so that no stage can do better there, or in a quick audit, than here.
+            return attack_classified(attack, victim, threat, inputs[rows], labels[rows], seeds[rows], clean[rows])
 
         everything = np.arange(len(batch))
         arrays = self._worst_case(partial(run, threat=self.threat), inputs, clean, clean == labels)
@@ -86,7 +85,7 @@ class Cascade:
             rows, started = np.flatnonzero(broken_by == UNBROKEN), time.perf_counter()
             if len(rows) == 0:
                 break
-            outcome = run(attack, rows=rows, number=number)
+            outcome = run(attack, rows=rows)
             kept = outcome.success | (number == 0)
             for name in ("adversarial", "predictions", "distances"):
                 getattr(worst, name)[rows[kept]] = getattr(outcome, name)[kept]
@@ -119,23 +118,41 @@ def plan_cascade(
     free_values = math.prod(shape[:-1]) * min(shape[-1], threat.channels or shape[-1])
     vast = max(inspection.extent * threat.epsilon / threat.even_share(free_values), 2 * max(_LARGER) * threat.epsilon)
     if not inspection.is_white_box:
-        stages = [domain.region_search(queries=1000 if quick else 5000), SPSA(queries=500 if quick else 2000)]
-        return Cascade(threat, stages, domain.region_search(queries=200 if quick else 1000), vast, {})
+        scout = domain.region_search(queries=200 if quick else 1000)
+        return Cascade(threat, _score_stages(domain, quick), scout, vast, {})
 
     def adapted(attack: Any) -> Any:
         return replace(attack, straight_through=inspection.gradients == "straight-through")
 
     others = {name: (adapted(a), t) for name, (a, t) in domain.other_threats(victim, shape, threat, quick).items()}
-    white_box = map(adapted, _gradient_stages(victim, inspection.surrogates, quick))
-    check = domain.region_search(queries=200 if quick else 1000)
-    return Cascade(threat, [*white_box, check], adapted(replace(ANNEALED, steps=10 if quick else 30)), vast, others)
+    white_box = map(adapted, _gradient_stages(victim, inspection, quick))
+    checks = [domain.region_search(queries=queries) for queries in ((200,) if quick else (200, 1000))]
+    return Cascade(threat, [*white_box, *checks], adapted(replace(ANNEALED, steps=10 if quick else 30)), vast, others)
 
 
-def _gradient_stages(victim: Victim, surrogates: tuple[str, ...], quick: bool) -> list[Attack]:
-    first = replace(ANNEALED, steps=10)
-    usual = replace(ANNEALED, steps=30 if quick else 100)
-    other_passes = [*(replace(usual, surrogate=name) for name in surrogates), *further_attacks(usual, victim)]
-    if quick:
-        return [first, *other_passes, replace(ANNEALED, steps=30, loss="margin", targets=2), ANNEALED]
-    targeted = [replace(ANNEALED, steps=50, loss="margin", targets=5), APGD(loss="dlr", targets=3)]
-    return [first, *other_passes, APGD(loss="scaled-cross-entropy"), *targeted, PGD(), replace(ANNEALED, steps=300)]
+def _score_stages(domain: Domain, quick: bool) -> list[Attack]:
+    short: list[Attack] = [domain.region_search(queries=1000), SPSA(queries=500)]
+    return short if quick else [*short, domain.region_search(queries=5000), SPSA(queries=2000)]
+
+
+def _gradient_stages(victim: Victim, inspection: Inspection, quick: bool) -> list[Attack]:
+    """The quick audit's, and after them the rest of the full one's."""
+
+    def other_passes(steps: int) -> list[Attack]:
+        usual = replace(ANNEALED, steps=steps)
+        return [*(replace(usual, surrogate=name) for name in inspection.surrogates), *further_attacks(usual, victim)]
+
+    aimed, smooth = replace(ANNEALED, loss="margin"), "smooth" if "smooth" in inspection.surrogates else None
+    stages = [
+        replace(ANNEALED, steps=10),
+        *other_passes(30),
+        replace(aimed, steps=30, targets=2, surrogate=smooth),
+        ANNEALED,
+    ]
+    if not quick:
+        stages += [*other_passes(100), *([replace(aimed, targets=3, surrogate=smooth)] if smooth else [])]
+        stages += [APGD(loss="scaled-cross-entropy"), replace(aimed, steps=50, targets=5), APGD(loss="dlr", targets=3)]
+        stages += [PGD(), replace(ANNEALED, steps=300)]
+    # With one wrong class, a run that is aimed at it would only repeat an unaimed one.
+    kept = (stage for stage in stages if inspection.classes > 2 or not getattr(stage, "targets", 0))
+    return [stage.for_classes(inspection.classes) for stage in kept]

@@ -41,7 +41,8 @@ class AdversarialTrainer(backend.StepTrainer):
         self.classifier: Any = victim.model
         self.victim, self.recipe, self.stored_shape = victim.searching_in(recipe.precision), recipe, shape
         self.stage, self.attack = self.stage_of(0), recipe.attack()
-        if recipe.smooth and recipe.epsilon and "smooth" in victim.surrogates(np.zeros((1, *shape), np.float32)):
+        wants_smooth = recipe.smooth and recipe.epsilon and getattr(self.classifier, "trains_smoothly", True)
+        if wants_smooth and "smooth" in victim.surrogates(np.zeros((1, *shape), np.float32)):
             self.attack = replace(self.attack, surrogate="smooth")
         self.has_own_loss = hasattr(self.classifier, "scores_and_loss")
         self.accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
