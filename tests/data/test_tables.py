@@ -11,7 +11,8 @@ POINTS = normal(230, 3).astype(float).round(4)
 
 
 def rows(template, points=POINTS):
-    return "".join(template.format(x=x, y=y, z=z, i=i, n=i + 1) + "\n" for i, (x, y, z) in enumerate(points))
+    fields = ({"x": x, "y": y, "z": z, "i": i, "n": i + 1, "id": i * 37 % 251} for i, (x, y, z) in enumerate(points))
+    return "".join(template.format(**row) + "\n" for row in fields)
 
 
 SPACES, COMMAS, SEMICOLONS = rows("{x} {y} {z}"), rows("{x},{y},{z}"), rows("{x};{y};{z}").replace(".", ",")
@@ -50,6 +51,34 @@ SAME = {
     "columns in another order": "Intensity\tZ (m)\tnormal_x\tX (m)\tY (m)\n" + rows("0.5\t{z}\t0.1\t{x}\t{y}"),
     "CloudCompare": "//Z,Y,X\n230\n" + rows("{z},{y},{x}"),
     "survey": "Point;Northing;Easting;Elevation\n" + rows("{n};{y};{x};{z}"),
+    "pandas header": "0,1,2\n" + COMMAS,
+    "pandas header below a title": "Scan 4\n\n0;1;2\n" + SEMICOLONS,
+    "pandas header in another order": "0\t2\t1\n" + rows("{x}\t{y}\t{z}"),
+    "pandas header repeated": "0,1,2\n"
+    + rows("{x},{y},{z}", POINTS[:99])
+    + "0,1,2\n"
+    + rows("{x},{y},{z}", POINTS[99:]),
+    "pandas header and a text column": "0,1,2,label\n" + rows("{x},{y},{z},chair"),
+    "pandas header and index": ",0,1,2\n" + rows("{i},{x},{y},{z}"),
+    "pandas header and two indices": ",Unnamed: 0,0,1,2\n" + rows("{i},{i},{x},{y},{z}"),
+    "pandas index without a label": "0,1,2\n" + rows("{i},{x},{y},{z}"),
+    "pandas header above an ID": "0,1,2,3\n" + rows("{id},{x},{y},{z}"),
+    "joined indices": ",a,b,c\n" + rows("{i},{x},{y},{z}", POINTS[:99]) + rows("{i},{x},{y},{z}", POINTS[99:]),
+    "header from one": "1,2,3\n" + COMMAS,
+    "named ID": "Point_ID,a,b,c\n" + rows("{id},{x},{y},{z}"),
+    "named ID that repeats": "SCAN ID,a,b,c\n" + rows("7,{x},{y},{z}"),
+    "ID without a name": rows("{id} {x} {y} {z}"),
+    "ID as numpy saves it": rows("{id:.6e} {x} {y} {z}"),
+    "ID among integers": rows("{id},{x:.0f},{y:.0f},{z:.0f}", POINTS * 1e4),
+    "time and label first": "Time,Label,a,b,c\n" + rows("0.{n},3,{x},{y},{z}"),
+    "total": "name,x,y,z\n" + rows("p,{x},{y},{z}") + "TOTAL,9,9,9\n",
+    "total above": "id,a,b,c\nGrand Total,9,9,9\n" + rows("{id},{x},{y},{z}"),
+    "total in the place of x": COMMAS + "Total:,9,9\n",
+    "statistics": ",x,y,z\n" + rows("{i},{x},{y},{z}") + "mean,0,0,0\nMax,3,3,3\n",
+    "total without a label": rows("{x},{y},{z}", [*POINTS + 5, (POINTS + 5).sum(axis=0)]),
+    "total in another language": rows("{n};{x};{y};{z}") + rows("Summe;{x};{y};{z}", [POINTS.sum(axis=0)]),
+    "total of a centred cloud": rows("{x:.8f},{y:.8f},{z:.8f}", [*POINTS - POINTS.mean(axis=0), (0, 0, 0)]),
+    "a row for each axis": "".join(",".join(map(str, axis)) + "\n" for axis in POINTS.T),
     "far from the origin": rows("{x:.4f} {y:.4f} {z:.4f}", POINTS + np.array([665187, 5648349, 241])),
     "millimetres": rows("{x:.0f},{y:.0f},{z:.0f},0,10,200", POINTS * 1e4),
 }
@@ -66,6 +95,37 @@ def test_variants_read_the_same(tmp_path, variant):
     cloud = read(tmp_path, SAME[variant])
     np.testing.assert_allclose(cloud.points, centred / np.linalg.norm(centred, axis=1).max(), atol=1e-6)
     assert cloud.dropped == 0
+
+
+VOXELS = np.argwhere(np.abs(normal(9, 9, 9)) > 1)[5:]
+GRID = np.argwhere(np.ones((3, 3, 3))) - 1
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (rows("{x} {y} {z}", VOXELS), VOXELS),
+        ("x,y,z\n0,1,2\n" + rows("{x},{y},{z}", VOXELS), [(0, 1, 2), *VOXELS]),
+        ("1,2,3\n" + rows("{x},{y},{z}", VOXELS), [(1, 2, 3), *VOXELS]),
+        (",0,1,2\n" + rows("{i},{x},{y},{z}", VOXELS), VOXELS),
+        ("0,1,2\n" + rows("{x},{y},{z}", VOXELS + 500), VOXELS + 500),
+        ("0.0,1.0,2.0\n" + COMMAS, [(0, 1, 2), *POINTS]),
+        (rows("{x},{y},{z},0.5", VOXELS), np.c_[VOXELS, np.full(len(VOXELS), 0.5)]),
+        (rows("{x},{y},{z}", GRID[np.argsort(-np.abs(GRID).sum(1))]), GRID[np.argsort(-np.abs(GRID).sum(1))]),
+        ("1 0 0\n0 1 0\n0 0 1\n1 1 1\n", [*np.eye(3), (1, 1, 1)]),
+        ("i,id,z,x,y,code,r\n" + rows("0.5,{id},{z},{x},{y},kerb,9"), np.c_[POINTS, np.tile([0.5, 9], (230, 1))]),
+    ],
+    ids=range(10),
+)
+def test_real_points_and_measurements_are_kept(tmp_path, text, expected):
+    np.testing.assert_array_equal(read(tmp_path, text).stored, expected)
+
+
+def test_a_header_that_could_be_a_point_is_not_dropped_in_silence(tmp_path, capsys):
+    read(tmp_path, "0,1,2\n" + rows("{x},{y},{z}", POINTS / 9))
+    assert capsys.readouterr().err == ""
+    read(tmp_path, "0,1,2\n" + COMMAS)
+    assert "line 1 ('0,1,2') is taken as a header" in capsys.readouterr().err
 
 
 def test_a_title_in_a_legacy_encoding_does_no_harm(tmp_path):
@@ -98,9 +158,17 @@ def test_a_depth_frame_that_starts_with_many_nan_rows(tmp_path):
         ("1,200;3.5;4\n" + rows("{x};{y};{z}"), "decimal mark is unclear"),
         (rows("665.187,5{n};5.648.349,{n};241,{n}"), "thousands marks"),
         (rows("{n};665.187,5{n};5.648.349,{n};241,{n};7"), "thousands marks"),
+        ("0,1,2\n" + rows("{x},{y},{z}", VOXELS), "line 1 .* may be a header or a point"),
+        (rows("4,{x},{y},{z}"), "may be labels or coordinates"),
+        (rows("{id}000,{x},{y},{z}", VOXELS[:99]), "may be an ID or x"),
+        ("id,x,y\n" + rows("{n},{x},{y}"), "only 2 columns"),
+        (",0,1\n" + rows("{i},{x},{y}"), "only 2 columns"),
+        ("max,1.5,2,3\n" + rows("p,{x},{y},{z}"), "labelled 'max', but points follow"),
+        ("".join(",".join(map(str, row)) + "\n" for row in POINTS.reshape(5, -1)), "one point on each row"),
         ("nan nan nan\n" * 5, "every point in it is NaN"),
         ("665187.1 2 3\n" * 7, "in one place"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_what_cannot_be_read_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=f"cloud.csv: .*{message}"):
@@ -113,7 +181,7 @@ def test_utf16_is_named(tmp_path):
 
 
 def test_too_many_lines_are_refused_before_parsing(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_Layout", None)
+    monkeypatch.setattr(tables.values, "Layout", None)
     with pytest.raises(InputError, match="20,001,000 lines, over the limit"):
         read(tmp_path, "\n" * 20_001_000)
 
