@@ -9,16 +9,24 @@ import numpy as np
 
 from pc_adv.core.errors import InputError, first_line, require_choice, require_count
 from pc_adv.data.geometry import UP_AXES, normalise, turn_y_up
+from pc_adv.data.gltf import read_gltf
+from pc_adv.data.las import read_las
 from pc_adv.data.limits import MAX_BYTES, MAX_POINTS
-from pc_adv.data.meshes import read_mesh
+from pc_adv.data.meshes import read_obj, read_off, read_stl
 from pc_adv.data.pcd import read_pcd
+from pc_adv.data.ply import read_ply
 from pc_adv.data.raw_arrays import read_kitti, read_npy
 from pc_adv.data.sampling import draw, finite_part, normal_columns
 from pc_adv.data.tables import read_table
 
 # Each gives points `[points, columns]`, with x, y and z first, or triangles `[faces, 3, 3]`.
 READERS: dict[str, Callable[[Path], np.ndarray]] = {
-    **dict.fromkeys((".off", ".ply", ".obj", ".stl"), read_mesh),
+    ".off": read_off,
+    ".ply": read_ply,
+    ".obj": read_obj,
+    ".stl": read_stl,
+    **dict.fromkeys((".gltf", ".glb"), read_gltf),
+    **dict.fromkeys((".las", ".laz"), read_las),
     ".pcd": read_pcd,
     **dict.fromkeys((".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc"), read_table),
     ".npy": read_npy,

@@ -3,52 +3,99 @@
 import io
 import struct
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import pypcd4
 
 from pc_adv.core.errors import InputError
-from pc_adv.data.limits import check_count, check_whole
+from pc_adv.data.fields import positions_first
+from pc_adv.data.limits import MAX_BYTES, check_count, check_whole
+from pc_adv.data.text import text_rows, to_numbers
+
+_MOST_VALUES = 10_000
+_PADDING = "_"
 
 
 def read_pcd(path: Path) -> np.ndarray:
-    """The x, y and z fields, `[points, 3]`."""
+    """`[points, columns]`. A packed colour becomes red, green and blue, from 0 to 255."""
     with path.open("rb") as file:
-        header: list[str] = []
-        while not header or not header[-1].upper().startswith("DATA"):
-            line = file.readline(4096)
-            if not line or b"\0" in line:
-                raise InputError("it has no whole PCD header, which ends with a DATA line. It may be cut off.")
-            header.append(line.decode("utf-8-sig", errors="replace").strip())
-        if not any(line.upper().startswith("COUNT") for line in header):  # Optional, but pypcd4 needs it.
-            fields = next((line.split()[1:] for line in header if line.upper().startswith("FIELDS")), [])
-            header.append("COUNT" + " 1" * len(fields))
-        metadata = pypcd4.MetaData.parse_header([line for line in header if not line.startswith("VERSION")])
-        check_count(metadata.points)
+        names, metadata = _parse_header(_read_header(file))
         body = file.read()
-
-    layout = metadata.build_dtype()
-    names = [name.lower() for name in layout.names or ()]
-    if not {"x", "y", "z"} <= set(names):
-        raise InputError(f"it needs the fields x, y and z, but has: {' '.join(metadata.fields)}.")
-    columns = [names.index(axis) for axis in "xyz"]
-    if metadata.data == pypcd4.Encoding.ASCII:
-        return _ascii_points(body, metadata.points, len(names))[:, columns]
-    if metadata.data == pypcd4.Encoding.BINARY:
-        check_whole(len(body) // layout.itemsize, metadata.points, "points")
-    elif metadata.points:
-        check_whole(len(body), 8, "bytes of sizes")
-        check_whole(len(body) - 8, struct.unpack_from("<I", body)[0], "compressed bytes")
-    cloud = pypcd4.PointCloud.from_fileobj(io.BytesIO(metadata.compose_header().encode() + body))
-    return np.stack([cloud.pc_data[cloud.pc_data.dtype.names[column]] for column in columns], axis=-1)
+    is_text = metadata.data == pypcd4.Encoding.ASCII
+    columns = _text_columns(body, metadata) if is_text else _binary_columns(body, metadata)
+    fields = []
+    for name, count, kind, size in zip(names, metadata.count, metadata.type, metadata.size, strict=True):
+        values, columns = np.stack(columns[:count], axis=-1), columns[count:]
+        if metadata.data not in (pypcd4.Encoding.ASCII, pypcd4.Encoding.BINARY):
+            values = values.T.reshape(values.shape)  # PCL keeps a point's values together, and pypcd4 assumes not.
+        if name in ("rgb", "rgba") and (count, size) == (1, 4):
+            packed = values.astype(np.float32).view(np.uint32) if kind == "F" else values.astype(np.int64)
+            values = packed >> np.array([16, 8, 0]) & 0xFF
+        if name != _PADDING:
+            fields.append((name, values))
+    return positions_first(fields)
 
 
-def _ascii_points(body: bytes, points: int, width: int) -> np.ndarray:
+def _read_header(file: BinaryIO) -> dict[str, list[str]]:
+    header: dict[str, list[str]] = {}
+    while "data" not in header:
+        line = file.readline(4096)
+        if b"\0" in line[:4]:
+            raise InputError("its header is not UTF-8 or ASCII text. Save it as that.")
+        if not line or b"\0" in line:
+            raise InputError("it has no whole PCD header, which ends with a DATA line. It may be cut off.")
+        if words := line.decode("utf-8-sig", errors="replace").partition("#")[0].lower().split():
+            header[words[0]] = words[1:]
+    return header
+
+
+def _parse_header(header: dict[str, list[str]]) -> tuple[list[str], Any]:
+    """The names of the fields that hold values, and pypcd4's record of them."""
+    if missing := [key for key in ("fields", "size", "type", "width") if not header.get(key)]:
+        raise InputError(f"its header has no {missing[0].upper()} line. Export it again.")
+    counts = [int(count) for count in header.get("count", ["1"] * len(header["fields"]))]
+    if {len(header[key]) for key in ("fields", "size", "type")} != {len(counts)}:
+        raise InputError("its header's FIELDS, SIZE, TYPE and COUNT differ in length. Export it again.")
+    if sum(counts) > _MOST_VALUES:
+        raise InputError(f"it declares {sum(counts):,} values a point. Export it with fewer fields.")
+    kept = [place for place, count in enumerate(counts) if count]
+    grid = int(header["width"][0]) * int(header.get("height", ["1"])[0])
+    points = int(header["points"][0]) if "points" in header else grid
+    check_count(points)
+    metadata = pypcd4.MetaData(
+        fields=[f"field{place}" for place in kept],  # Real names may repeat.
+        size=[int(header["size"][place]) for place in kept],
+        type=[header["type"][place].upper() for place in kept],
+        count=[counts[place] for place in kept],
+        points=points,
+        width=points,
+        data=header["data"][0],
+    )
+    return [header["fields"][place] for place in kept], metadata
+
+
+def _text_columns(body: bytes, metadata: Any) -> list[np.ndarray]:
     # pypcd4 splits on single spaces, and takes a space at the end of a row for one more column.
-    rows = [row for row in body.splitlines() if row.strip()]
-    check_whole(len(rows), points, "points")
+    rows, width = text_rows(body), sum(metadata.count)
+    check_whole(len(rows), metadata.points, "points")
     for number, row in enumerate(rows, 1):
         if (found := len(row.split())) != width:
             cause = "it is cut off: " if number == len(rows) and found < width else ""
             raise InputError(f"{cause}point {number} has {found} values, but the header declares {width}.")
-    return np.loadtxt(rows, ndmin=2) if rows else np.empty((0, width))
+    return list(to_numbers(b" ".join(rows)).reshape(-1, width).T)
+
+
+def _binary_columns(body: bytes, metadata: Any) -> list[np.ndarray]:
+    layout = metadata.build_dtype()
+    if metadata.data == pypcd4.Encoding.BINARY:
+        check_whole(len(body) // layout.itemsize, metadata.points, "points")
+    elif metadata.points:
+        check_whole(len(body), 8, "bytes of sizes")
+        compressed, unpacked = struct.unpack_from("<II", body)
+        check_whole(len(body) - 8, compressed, "compressed bytes")
+        check_whole(unpacked // layout.itemsize, metadata.points, "points")
+        if unpacked > MAX_BYTES:
+            raise InputError(f"unpacked, it is over the limit of {MAX_BYTES / 1e9:g} GB. Thin it out first.")
+    records = pypcd4.PointCloud.from_fileobj(io.BytesIO(metadata.compose_header().encode() + body)).pc_data
+    return [records[name] for name in records.dtype.names]

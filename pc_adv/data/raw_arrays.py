@@ -8,7 +8,7 @@ from pc_adv.core.errors import InputError
 from pc_adv.data.fields import positions_first
 from pc_adv.data.limits import check_count
 
-_KITTI_POINT_BYTES = 16
+_OTHER_WIDTHS = (3, 5, 6, 7)
 
 
 def read_npy(path: Path) -> np.ndarray:
@@ -37,10 +37,34 @@ def read_npy(path: Path) -> np.ndarray:
 
 
 def read_kitti(path: Path) -> np.ndarray:
-    """A Velodyne scan: x, y, z and intensity, `[points, 4]`."""
-    count, spare = divmod(path.stat().st_size, _KITTI_POINT_BYTES)
+    """A lidar scan's x, y, z and intensity, `[points, 4]`. In nuScenes' `.pcd.bin` the ring's number follows."""
+    if path.with_suffix(".gltf").exists():
+        raise InputError(f"it is the data of {path.with_suffix('.gltf').name}. Name that file instead.")
+    width = 5 if path.name.lower().endswith(".pcd.bin") else 4
+    count, spare = divmod(path.stat().st_size, 4 * width)
     check_count(count)
-    scan = np.fromfile(path, "<f4", 4 * count).reshape(-1, 4)
-    if spare:
-        raise InputError("it is cut off, or is not KITTI's four float32 values a point. Save it as NPY or PLY.")
+    scan = np.fromfile(path, "<f4", width * count).reshape(-1, width)
+    if spare or not _is_scan(scan):
+        raise InputError(
+            f"it is cut off, or is not {width} float32 values a point, starting with x, y, z and intensity. "
+            "Save another layout as NPY or PLY."
+        )
     return scan
+
+
+def _is_scan(scan: np.ndarray) -> bool:
+    """The format has no header, so only the values can show another layout."""
+    if np.any(scan[:, 3] < 0):
+        return False
+    values = np.nan_to_num(scan[:100_000].ravel(), posinf=0, neginf=0).astype(np.float64)
+    # Other types, read as float32, give every order of magnitude.
+    if np.mean((np.abs(values) > 1e8) | ((values != 0) & (np.abs(values) < 1e-30))) > 0.05:
+        return False
+
+    def contrast(width: int) -> float:
+        """How much the columns differ when rows have this width, less what chance would give."""
+        rows = values[: len(values) // width * width].reshape(-1, width)
+        return float(rows.mean(axis=0).var() - 20 * values.var() / len(rows)) if len(rows) else 0
+
+    own = max(contrast(scan.shape[1]), 0)
+    return all(contrast(width) <= own for width in _OTHER_WIDTHS)

@@ -1,3 +1,4 @@
+import laspy
 import numpy as np
 import pypcd4
 import pytest
@@ -20,7 +21,19 @@ def write_off_cloud(path):
     np.savetxt(path, POINTS, header="OFF\n300 0 0", comments="")
 
 
+def write_las(path, points=POINTS, offset=(0, 0, 0), **fields):
+    scan = laspy.create(point_format=3)
+    scan.header.scales, scan.header.offsets = [1e-6] * 3, offset
+    scan.x, scan.y, scan.z = points.T.astype(float)
+    for name, values in fields.items():
+        scan[name] = values
+    scan.write(path)
+
+
 CLOUD_WRITERS = {
+    "scan.las": write_las,
+    "scan.LAZ": write_las,
+    "cloud.glb": lambda path: trimesh.PointCloud(POINTS).export(path),
     "ascii.ply": lambda path: trimesh.PointCloud(POINTS).export(path, encoding="ascii"),
     "binary.PLY": lambda path: trimesh.PointCloud(POINTS).export(path),
     **{f"{encoding.value}.pcd": write_pcd(encoding) for encoding in list(pypcd4.Encoding)[:3]},
@@ -32,7 +45,7 @@ CLOUD_WRITERS = {
     "cloud.obj": lambda path: np.savetxt(path, POINTS, "v %.8f %.8f %.8f"),
 }
 MESH_WRITERS = {
-    **dict.fromkeys(("mesh.off", "mesh.obj", "binary.stl", "binary_mesh.ply"), MESH.export),
+    **dict.fromkeys(("mesh.off", "mesh.obj", "binary.stl", "binary_mesh.ply", "mesh.GLB"), MESH.export),
     "ascii.stl": lambda path: MESH.export(path, "stl_ascii"),
     "ascii_mesh.ply": lambda path: MESH.export(path, encoding="ascii"),
 }
@@ -142,13 +155,104 @@ def test_resampling_and_nan_points():
         ),
         ("line.obj", "v 0 0 0\nv 1 1 1\nv 2 2 2\nf 1 2 3\n", "no area"),
         ("cut.obj", "v 0 0 0\nv 1 1 1\nv 2 2", "cut off"),
-        ("scan.las", "LASF", "Convert it"),
+        ("scan.e57", "ASTM", "Convert it"),
+        ("zero.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 0 1 2\n", "names a vertex"),
+        ("commas.obj", "v 0,5 0 0\nv 1 0 0\n", "'0,5' where a number belongs"),
     ],
 )
 def test_defects_are_named(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
         read_cloud(name)
+
+
+EXTRAS = np.arange(900).reshape(300, 3) % 251
+WIDE = np.hstack([POINTS, EXTRAS])
+PCD_HEADER = "FIELDS {}\nSIZE {}\nTYPE {}\nCOUNT {}\nWIDTH 300\nDATA {}"
+
+
+def write_text(path, header, rows, formats="%.9g"):
+    np.savetxt(path, rows, formats, header=header, comments="")
+
+
+def write_colour_pcd(path):
+    packed = (EXTRAS @ [1 << 16, 1 << 8, 1] + (255 << 24)).astype("<u4")
+    records = np.rec.fromarrays([packed, *POINTS.T, packed])
+    header = PCD_HEADER.format("_ x y z _ rgb", "1 4 4 4 1 4", "U F F F U F", "4 1 1 1 0 1", "binary\n")
+    path.write_bytes(header.encode() + records.tobytes())
+
+
+WIDE_WRITERS = {
+    "a.npy": lambda path: np.save(path, WIDE),
+    "records.npy": lambda path: np.save(path, np.rec.fromarrays(WIDE.T[[3, 0, 1, 2, 4, 5]], names="a,X,Y,Z,b,c")),
+    "a.txt": lambda path: np.savetxt(path, WIDE, delimiter=","),
+    "a.off": lambda path: write_text(path, "COFF\n300 0 0", WIDE),
+    "a.obj": lambda path: write_text(path, "", WIDE, "v" + " %.9g" * 6),
+    "a.ply": lambda path: trimesh.PointCloud(POINTS, colors=EXTRAS.astype("u1")).export(path),
+    "empty_field.pcd": lambda path: write_text(
+        path, PCD_HEADER.format("x y z _ a", "4 4 4 1 4", "F F F U F", "1 1 1 0 3", "ascii"), WIDE
+    ),
+    "packed_colour.pcd": write_colour_pcd,
+    "a.laz": lambda path: write_las(path, **dict(zip(("intensity", "red", "green"), EXTRAS.T, strict=True))),
+}
+
+
+@pytest.mark.parametrize("name", WIDE_WRITERS)
+def test_other_columns_follow_the_position(tmp_path, name):
+    WIDE_WRITERS[name](tmp_path / name)
+    cloud = read_cloud(name, columns=6)
+    np.testing.assert_allclose(cloud.points, np.hstack([normalise(POINTS), EXTRAS]), atol=1e-5)
+    np.testing.assert_allclose(cloud.sample(400, columns=5, fill=True), WIDE[np.arange(400) % 300, :5], atol=1e-5)
+    assert (cloud.size, cloud.up) == (300, "z" if name == "a.laz" else None)
+    with pytest.raises(InputError, match=f"{name}: it gives [67] values a point, but 8 are needed"):
+        cloud.sample(columns=8)
+
+
+def test_a_hole_in_another_column_matters_only_if_that_is_used():
+    np.save("a.npy", np.vstack([WIDE, [1, 2, 3, 4, np.nan, 6]]))
+    assert [(cloud.size, cloud.dropped) for cloud in (read_cloud("a.npy"), read_cloud("a.npy", columns=5))] == [
+        (301, 0),
+        (300, 1),
+    ]
+
+
+@pytest.mark.parametrize("up", ["y", "z", "-x"])
+def test_a_meshs_normals_point_outwards_however_it_is_turned(up):
+    trimesh.creation.icosphere(2).export("ball.stl")
+    cloud = read_cloud("ball.stl", columns=6, up=up)
+    assert cloud.size is None
+    assert np.sum(cloud.points[:, :3] * cloud.points[:, 3:], axis=1).min() > 0.85
+    np.testing.assert_array_equal(cloud.points[:, :3], read_cloud("ball.stl", up=up).points)
+
+
+def test_a_survey_keeps_its_detail_and_loses_its_withheld_points(tmp_path):
+    offset = np.array([665187.0, 5648349, 241])
+    write_las(tmp_path / "a.las", POINTS + offset, offset, withheld=np.arange(300) < 10)
+    np.testing.assert_allclose(read_cloud("a.las").points, normalise(POINTS[10:]), atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "width"), [("000001.BIN", 4), ("sweep.pcd.bin", 5)])
+def test_lidar_scans(name, width):
+    WIDE[:, :width].astype("<f4").tofile(name)
+    cloud = read_cloud(name)
+    assert cloud.up == "z"
+    np.testing.assert_array_equal(cloud.sample(columns=width), WIDE[:, :width])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [POINTS, np.abs(WIDE).astype("<f4"), np.abs(WIDE[:, :5]).astype("<f4"), np.abs(WIDE[:, :4]).astype("<f8")],
+    ids=["3 columns", "6 columns", "5 columns", "doubles"],
+)
+def test_a_bin_file_in_another_layout_is_refused(values):
+    values.tofile("a.bin")
+    with pytest.raises(InputError, match="not 4 float32 values"):
+        read_cloud("a.bin")
+
+
+def test_an_absurd_number_of_points_is_refused_before_reading():
+    with pytest.raises(InputError, match="over the limit"):
+        read_cloud("absent.off", 10**9)
 
 
 def test_a_file_over_two_gigabytes_is_refused_unread(tmp_path):
