@@ -1,57 +1,98 @@
-"""Inputs and labels from `.h5` and `.npz` files of any size, read without running any code."""
+"""Inputs and labels from `.h5`, `.npz` and paired `.npy` files of any size, read without running any code."""
 
 import math
+import os
+import re
+import shutil
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-import h5py
 import numpy as np
 
 from pc_adv.core.downloads import cache_folder
 from pc_adv.core.errors import InputError, first_line
+from pc_adv.core.stored_arrays import BLOCK_BYTES, NpyArray, StoredArray, open_arrays
+from pc_adv.core.stored_labels import numbered, read_classes, read_labels
 
 ARRAY_SUFFIXES = (".h5", ".hdf5", ".npz")
 MEMORY_BYTES = 1 << 30  # Larger arrays live in a temporary file.
-_BLOCK_BYTES = 1 << 26
+_PAIRED_DATA = re.compile(r"data(_.*)?\.npy", re.IGNORECASE)
 
 
 def allocate(shape: tuple[int, ...]) -> np.ndarray:
     """An empty float32 array, on disk if it is large."""
-    if 4 * math.prod(shape) <= MEMORY_BYTES:
+    size = 4 * math.prod(shape)
+    if size <= MEMORY_BYTES:
         return np.empty(shape, np.float32)
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:
-        return np.memmap(file, np.float32, "w+", shape=shape)
+    folder = cache_folder()
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise InputError(
+            f"Data of shape {list(shape)} needs {size / 1e9:,.1f} GB of scratch space, and {folder} has "
+            f"{free / 1e9:,.1f} GB free. Use less data, or set PC_ADV_CACHE to a folder on a larger disk."
+        )
+    # The system deletes this file when the map goes, on Windows too.
+    with tempfile.TemporaryFile(dir=folder) as file:
+        _reserve(file, size)
+        return np.memmap(file, np.float32, "r+", shape=shape)
+
+
+def _reserve(file: IO[bytes], size: int) -> None:
+    """A full disk raises an OSError here. Under a map of a sparse file it would kill the process."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+        return
+    for start in range(0, size, BLOCK_BYTES):
+        file.write(bytes(min(BLOCK_BYTES, size - start)))
+    file.flush()
+
+
+def paired_data_file(path: Path) -> Path | None:
+    """The `data_*.npy` beside a `label.npy`, as ModelNet40-C has them, that this file or folder stands for."""
+    if path.is_file():
+        return path if _PAIRED_DATA.fullmatch(path.name) and _label_file(path.parent) else None
+    if not path.is_dir() or not _label_file(path):
+        return None
+    files = sorted(file for file in path.iterdir() if _PAIRED_DATA.fullmatch(file.name))
+    if len(files) > 1:
+        listed = ", ".join(file.name for file in files[:4]) + (", ..." if len(files) > 4 else "")
+        raise InputError(f"{path} holds {len(files)} data sets ({listed}). Say which, as in --data {files[0]}.")
+    return files[0] if files else None
+
+
+def _label_file(folder: Path) -> Path | None:
+    return next((file for file in folder.iterdir() if file.name.lower() == "label.npy"), None)
 
 
 def read_arrays(paths: Sequence[Path]) -> tuple[np.ndarray, np.ndarray, tuple[str, ...] | None]:
     """The `data` and `label` arrays of these files, joined, and the class names.
 
+    An `.npy` file is the data, with `label.npy` beside it. Labels are integers, one-hot rows or text.
     Names come from a `classes` array, or from labels that are text. Otherwise there are none.
     """
     with ExitStack() as stack:
-        files = [stack.enter_context(_opened(path)) for path in paths]
-        shape = files[0]["data"].shape[1:]
-        inputs = allocate((sum(len(file["data"]) for file in files), *shape))
-        labels, start = [], 0
+        files = [_opened(path, stack) for path in paths]
+        shape, classes = files[0]["data"].shape[1:], _classes(paths, files)
+        labels = []
         for path, file in zip(paths, files, strict=True):
             if file["data"].shape[1:] != shape:
                 raise InputError(f"{path} holds examples of shape {file['data'].shape[1:]}, but {paths[0]} {shape}.")
             with _reading(path):
-                _copy_finite(path, file["data"], inputs[start : start + len(file["data"])])
-                labels.append(_labels(path, file["label"][()], len(file["data"])))
-            start += len(file["data"])
-        joined = np.concatenate(labels)
-        with _reading(paths[0]):
-            listed = _as_text(files[0]["classes"][()]).ravel().tolist() if "classes" in files[0] else None
-    if joined.dtype.kind == "U":
-        names, joined = np.unique(joined, return_inverse=True)
-        listed = names.tolist()
-    return inputs, joined, tuple(listed) if listed else None
+                labels.append(read_labels(path, file["label"], file["data"].shape[0], classes))
+        joined, classes = numbered(paths[0], np.concatenate(labels), classes)
+        inputs, start = allocate((len(joined), *shape)), 0
+        for path, file in zip(paths, files, strict=True):
+            part = inputs[start : start + file["data"].shape[0]]
+            with _reading(path), np.errstate(over="ignore"):
+                file["data"].copy_into(part)
+            _check_finite(path, part)
+            start += len(part)
+    return inputs, joined, classes
 
 
 @contextmanager
@@ -64,62 +105,41 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {first_line(error)}. It may be damaged or cut off.") from error
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[dict[str, Any]]:
-    """The file's arrays by lower-case name, not yet read into memory."""
-    with ExitStack() as stack:
+def _opened(path: Path, stack: ExitStack) -> dict[str, StoredArray]:
+    if path.suffix.lower() == ".npy":
+        label = _label_file(path.parent) or path.with_name("label.npy")
+        arrays = {"data": _open_npy(path, stack), "label": _open_npy(label, stack)}
+    else:
         with _reading(path):
-            if path.suffix.lower() == ".npz":
-                stored = _npz_members(path, stack)
-            else:
-                stored = dict(stack.enter_context(h5py.File(path, "r")).items())
-        arrays = {name.lower(): array for name, array in stored.items() if hasattr(array, "shape")}
+            arrays, names = open_arrays(path, ("data", "label", "classes"), stack)
         if "data" not in arrays or "label" not in arrays:
-            raise InputError(f"{path} needs arrays called data and label, but has: {', '.join(stored) or 'none'}.")
-        data = arrays["data"]
-        if data.dtype.kind not in "fiu" or len(data.shape) < 2 or 0 in data.shape:
-            raise InputError(f"{path}: data must be numbers, [examples, ...], not {data.dtype} of shape {data.shape}.")
-        yield arrays
+            raise InputError(f"{path} needs arrays called data and label, but has: {', '.join(names) or 'none'}.")
+    data = arrays["data"]
+    if data.dtype.kind not in "fiu" or len(data.shape) < 2 or 0 in data.shape:
+        raise InputError(f"{path}: data must be numbers, [examples, ...], not {data.dtype} of shape {data.shape}.")
+    return arrays
 
 
-def _npz_members(path: Path, stack: ExitStack) -> dict[str, Any]:
-    archive = stack.enter_context(zipfile.ZipFile(path))
-    members: dict[str, Any] = {}
-    for member in archive.infolist():
-        name = member.filename.removesuffix(".npy")
-        if name.lower() not in ("data", "label", "classes"):
-            members[name] = None
-        elif member.file_size > MEMORY_BYTES:
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=cache_folder()))
-            members[name] = np.load(archive.extract(member, scratch), mmap_mode="r", allow_pickle=False)
-        else:
-            with archive.open(member) as file:
-                members[name] = np.lib.format.read_array(file, allow_pickle=False)
-    return members
+def _open_npy(path: Path, stack: ExitStack) -> StoredArray:
+    with _reading(path):
+        return NpyArray(stack.enter_context(path.open("rb")), path.stat().st_size, str(path))
 
 
-def _copy_finite(path: Path, source: Any, target: np.ndarray) -> None:
-    step = max(1, _BLOCK_BYTES // target[0].nbytes)
-    for start in range(0, len(target), step):
-        block = target[start : start + step]
-        block[:] = source[start : start + step]
+def _classes(paths: Sequence[Path], files: list[dict[str, StoredArray]]) -> tuple[str, ...] | None:
+    classes = None
+    for path, file in zip(paths, files, strict=True):
+        with _reading(path):
+            listed = read_classes(file["classes"]) if "classes" in file else None
+        if classes and listed and listed != classes:
+            raise InputError(f"{path} lists other classes than the files before it. Give them all one list.")
+        classes = classes or listed
+    return classes
+
+
+def _check_finite(path: Path, inputs: np.ndarray) -> None:
+    step = max(1, BLOCK_BYTES // inputs[0].nbytes)
+    for start in range(0, len(inputs), step):
+        block = inputs[start : start + step]
         finite = np.isfinite(block).reshape(len(block), -1).all(axis=1)
         if not finite.all():
             raise InputError(f"{path}: example {start + finite.argmin()} holds NaN or infinite values. Remove it.")
-
-
-def _labels(path: Path, stored: np.ndarray, count: int) -> np.ndarray:
-    if stored.shape not in ((count,), (count, 1), (1, count)):
-        raise InputError(
-            f"{path}: label must hold one class for each of {count} examples, but has shape {stored.shape}."
-        )
-    labels = stored.reshape(-1)
-    if labels.dtype.kind in "OSU":
-        return _as_text(labels)
-    if not np.all(np.isfinite(labels) & (labels == np.floor(labels))):
-        raise InputError(f"{path}: labels must be whole numbers or class names.")
-    return labels.astype(np.int64)
-
-
-def _as_text(names: np.ndarray) -> np.ndarray:
-    return np.char.decode(names.astype("S"), "utf-8") if names.dtype.kind in "OS" else names.astype(str)
