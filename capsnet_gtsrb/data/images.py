@@ -4,8 +4,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from capsnet_gtsrb.data.depths import upright_in_eight_bits
 from pc_adv.core.errors import InputError, first_line
 from pc_adv.core.files import staged
 
@@ -80,7 +81,7 @@ def _upright(path: Path) -> Image.Image:
             with Image.open(path, formats=_FORMATS) as picture:
                 if picture.width * picture.height > MAX_PIXELS:
                     raise InputError(too_large)
-                return ImageOps.exif_transpose(picture)
+                return upright_in_eight_bits(picture)
     except InputError:
         raise
     except Image.DecompressionBombError as error:
@@ -101,12 +102,8 @@ def _check_crop(crop: Box, size: tuple[int, int]) -> None:
 
 
 def _as_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255.
-        white = 1 if picture.mode == "F" else 65535
-        values = np.asarray(picture)
-        if not (values.min() >= 0 and values.max() <= white):
-            raise InputError(f"its values lie outside 0 to {white}, so black and white are unclear. Save it in 8 bits.")
-        picture = Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
+    if picture.mode == "La":  # Pillow converts this to nothing else.
+        picture = picture.convert("LA")
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture.convert("RGB")

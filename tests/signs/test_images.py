@@ -1,3 +1,6 @@
+import struct
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -52,9 +55,67 @@ def test_sixteen_bits_are_scaled_and_not_clipped(name):
     np.testing.assert_array_equal(read_image(name, (32, 32, 1))[..., 0], grey)
 
 
-@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def write_tiff(values, *, bits=None, photometric=1, planar=1, content=None):
+    """Pillow writes few of the sample types that it reads."""
+    channels, content = values[0, 0].size, content or values.tobytes()
+    kind, depth = {"u": 1, "i": 2, "f": 3}[values.dtype.kind], bits or 8 * values.itemsize
+    tags = {256: 32, 257: 32, 258: depth, 259: 1, 262: photometric, 273: 8, 277: channels, 278: 32}
+    tags |= {279: len(content), 284: planar, 339: kind} | ({338: 1} if channels == 2 else {})
+    order, magic = (">", b"MM\0*") if values.dtype.byteorder == ">" else ("<", b"II*\0")
+    entries = b"".join(struct.pack(f"{order}HHIH2x", tag, 3, 1, tags[tag]) for tag in sorted(tags))
+    directory = struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+    Path("a.tif").write_bytes(magic + struct.pack(f"{order}I", 8 + len(content)) + content + directory)
+
+
+GREY, COLOUR = noise(32, 32), noise(32, 32, 3)
+TWELVE_BITS = int("".join(f"{round(value / 255 * 4095):012b}" for value in GREY.flat), 2).to_bytes(1536)
+TIFFS = {
+    "float": lambda: write_tiff((GREY / 255).astype("<f4")),
+    "big-endian float": lambda: write_tiff((GREY / 255).astype(">f4")),
+    "float with white at zero": lambda: write_tiff((1 - GREY / 255).astype("<f4"), photometric=0),
+    "big-endian 16 bits": lambda: write_tiff((GREY * 257.0).astype(">u2")),
+    "16 bits with white at zero": lambda: write_tiff(~(GREY * 257.0).astype("<u2"), photometric=0),
+    "8 bits with white at zero": lambda: write_tiff(~GREY, photometric=0),
+    "12 bits": lambda: write_tiff(GREY, bits=12, content=TWELVE_BITS),
+    "16-bit colour": lambda: write_tiff((np.dstack([GREY] * 3) * 257.0).astype("<u2"), photometric=2),
+    "premultiplied grey": lambda: write_tiff(np.dstack([GREY, np.full_like(GREY, 255)])),
+}
+
+
+@pytest.mark.parametrize("kind", TIFFS)
+def test_unusual_tiffs_keep_every_grey_level(kind):
+    TIFFS[kind]()
+    np.testing.assert_array_equal(read_image("a.tif"), np.dstack([GREY] * 3))
+
+
+@pytest.mark.parametrize(
+    ("values", "tags", "message"),
+    [
+        (GREY.astype("<i4"), {}, "signed 32-bit integers"),
+        (GREY.astype("<u4"), {}, "holds 32-bit integers"),
+        (GREY.astype("<i2") * 128, {}, "signed 16-bit integers"),
+        (GREY.astype("i1"), {}, "signed 8-bit integers"),
+        (GREY.astype("<f4"), {}, "outside 0 to 1"),
+        (np.full((32, 32), np.nan, "<f4"), {}, "outside 0 to 1"),
+        (GREY.astype("<u2"), {}, "uses at most 12"),
+        (COLOUR.astype("<u2") * 16, {"photometric": 2}, "uses at most 12"),
+        (COLOUR.astype("<u2") * 257, {"photometric": 2, "planar": 2}, "separate planes"),
+    ],
+)
+def test_a_tiff_without_a_clear_white_is_refused(values, tags, message):
+    write_tiff(values, **tags)
+    with pytest.raises(InputError, match=message):
+        read_image("a.tif")
+
+
+def test_lab_colours_are_converted():
+    LARGE.convert("LAB").save("a.tif")
+    assert difference("a.tif") < 3
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "I;16"])
 def test_what_is_transparent_is_white_whatever_hides_there(mode):
-    Image.new(mode, (9, 9)).save("a.png", **({"transparency": 0} if mode == "P" else {}))
+    Image.new(mode, (9, 9)).save("a.png", **({"transparency": 0} if mode in ("P", "I;16") else {}))
     assert read_image("a.png").min() == 255
 
 
