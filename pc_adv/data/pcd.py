@@ -1,9 +1,10 @@
 """The Point Cloud Library's PCD files."""
 
 import io
+import re
 import struct
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pypcd4
@@ -13,15 +14,15 @@ from pc_adv.data.fields import positions_first
 from pc_adv.data.limits import MAX_BYTES, check_count, check_whole
 from pc_adv.data.text import text_rows, to_numbers
 
+_HEADER_BYTES = 1 << 20
 _MOST_VALUES = 10_000
 _PADDING = "_"
 
 
 def read_pcd(path: Path) -> np.ndarray:
     """`[points, columns]`. A packed colour becomes red, green and blue, from 0 to 255."""
-    with path.open("rb") as file:
-        names, metadata = _parse_header(_read_header(file))
-        body = file.read()
+    header, body = _split(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    names, metadata = _parse_header(header)
     is_text = metadata.data == pypcd4.Encoding.ASCII
     columns = _text_columns(body, metadata) if is_text else _binary_columns(body, metadata)
     fields = []
@@ -37,17 +38,14 @@ def read_pcd(path: Path) -> np.ndarray:
     return positions_first(fields)
 
 
-def _read_header(file: BinaryIO) -> dict[str, list[str]]:
-    header: dict[str, list[str]] = {}
-    while "data" not in header:
-        line = file.readline(4096)
-        if b"\0" in line[:4]:
-            raise InputError("its header is not UTF-8 or ASCII text. Save it as that.")
-        if not line or b"\0" in line:
-            raise InputError("it has no whole PCD header, which ends with a DATA line. It may be cut off.")
-        if words := line.decode("utf-8-sig", errors="replace").partition("#")[0].lower().split():
-            header[words[0]] = words[1:]
-    return header
+def _split(content: bytes) -> tuple[dict[str, list[str]], bytes]:
+    """The header's values by their key, all in lower case, and the data."""
+    end = re.search(rb"(?<![^\r\n])[ \t]*DATA[ \t]+\w+[ \t]*(\r*\n|\r|\Z)", content[:_HEADER_BYTES], re.IGNORECASE)
+    rows = text_rows(content[: end.end() if end else 100])
+    if end is None:
+        raise InputError("it has no whole PCD header, which ends with a DATA line. It may be cut off.")
+    lines = (row.decode("ascii", errors="replace").lower().split() for row in rows)
+    return {words[0]: words[1:] for words in lines if words}, content[end.end() :]
 
 
 def _parse_header(header: dict[str, list[str]]) -> tuple[list[str], Any]:

@@ -33,7 +33,7 @@ def read_npy(path: Path) -> np.ndarray:
             "Reshape a depth camera's grid, or save each cloud of a batch by itself."
         )
     check_count(len(points))
-    return np.asarray(points)
+    return np.array(points, np.float64)  # A copy, so that the file does not stay mapped.
 
 
 def read_kitti(path: Path) -> np.ndarray:

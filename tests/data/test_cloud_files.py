@@ -67,7 +67,7 @@ def test_every_format_gives_the_same_surface(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", TEXT_FILES)
-@pytest.mark.parametrize("line_end", [b"\r\n", b" \n\n"], ids=["CRLF", "spaces and empty rows"])
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r", b" \n\n"], ids=["CRLF", "CR", "spaces and empty rows"])
 def test_line_ends_do_not_matter(tmp_path, name, line_end):
     path = tmp_path / name
     WRITERS[name](path)

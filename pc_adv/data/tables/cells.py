@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 
 from pc_adv.core.files import SPREADSHEET_ERROR
 
@@ -37,6 +38,11 @@ def to_number(cell: str) -> float | None:
 
 def numeric_columns(cells: list[str]) -> tuple[int, ...]:
     return tuple(column for column, cell in enumerate(cells) if cell.strip() and to_number(cell) is not None)
+
+
+def has_thousands_marks(cell: str) -> bool:
+    """Whether the cell is like 1,234.5 or 1 234,5."""
+    return bool(re.fullmatch(r"-?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?", cell.strip()))
 
 
 def is_integer(cell: str) -> bool:

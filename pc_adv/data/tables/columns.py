@@ -3,6 +3,7 @@
 import numpy as np
 
 from pc_adv.core.errors import InputError
+from pc_adv.data.tables.cells import has_thousands_marks
 from pc_adv.data.tables.values import TITLE_CURE, Table
 
 _ID_WORDS = {"id", "ids", "index", "idx", "unnamed", "uid", "fid", "oid", "pid", "objectid", "pointid"}
@@ -42,7 +43,8 @@ def point_columns(values: np.ndarray, table: Table) -> np.ndarray:
         _check_candidates(values, candidates)
         axes = candidates[:3]
     for number, cell in sorted(table.first_text[place] for place in axes if place in table.first_text):
-        raise InputError(f"line {number} has {cell[:40]!r} where a number belongs. {TITLE_CURE}")
+        cure = "Export it without thousands marks." if has_thousands_marks(cell) else TITLE_CURE
+        raise InputError(f"line {number} has {cell[:40]!r} where a number belongs. {cure}")
     others = [place for place in places if place not in {*axes, *ids} and not _counts_up(values[:, place])]
     return values[:, [*axes, *others]]
 

@@ -5,7 +5,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from pc_adv.core.errors import InputError
-from pc_adv.data.tables.cells import is_comment, is_integer, numeric_columns, split_cells, to_number
+from pc_adv.data.tables.cells import (
+    has_thousands_marks,
+    is_comment,
+    is_integer,
+    numeric_columns,
+    split_cells,
+    to_number,
+)
 from pc_adv.data.tables.headers import Header
 
 # On a tie the earlier wins: beside any other separator, a comma is a decimal comma.
@@ -74,6 +81,9 @@ def _separated(sample: list[Line]) -> tuple[str, dict[int, list[str]]]:
         raise InputError("it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8).")
     tables = {separator: _rows_of_numbers(sample, separator) for separator in _SEPARATORS}
     separator = max(_SEPARATORS, key=lambda separator: len(tables[separator]))
+    tabs = {sample[position][1].count("\t") for position in tables[" "]}
+    if separator == " " and len(tabs) == 1 and 2 * len(tables["\t"]) > len(tables[" "]):
+        separator = "\t"  # A broken cell with a space in it must not shift its row.
     rows = tables[separator]
     if not rows:
         example = f" (line {sample[-1][0]} is {sample[-1][1][:60]!r})" if sample else ""
@@ -107,8 +117,8 @@ def _is_surely_header(header: Header | None, separator: str) -> bool:
 
 def _counts_columns(cells: list[str]) -> bool:
     """Whether the numbers are those that pandas gives columns without names, in any order."""
-    numbers = [cells[column].strip() for column in numeric_columns(cells)]
-    return any(set(numbers) == {str(start + step) for step in range(len(numbers))} for start in (0, 1))
+    numbers = [to_number(cells[column]) for column in numeric_columns(cells)]
+    return any(set(numbers) == set(range(start, start + len(numbers))) for start in (0, 1))
 
 
 def _rows_of_numbers(sample: list[Line], separator: str) -> dict[int, list[str]]:
@@ -147,5 +157,5 @@ def _check_commas(rows: list[list[str]], separator: str) -> None:
 
 def _check_thousands(cells: list[str]) -> None:
     for cell in cells:
-        if to_number(cell) is None and re.fullmatch(r"-?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?", cell.strip()):
+        if to_number(cell) is None and has_thousands_marks(cell):
             raise InputError(f"{cell!r} is not a plain number. Export it without thousands marks.")

@@ -6,10 +6,11 @@ import numpy as np
 
 from pc_adv.core.errors import InputError
 from pc_adv.core.terminal import tell
+from pc_adv.data.tables.cells import is_integer, split_cells
 from pc_adv.data.tables.values import Table
 
 # Among fewer, a point may well be the sum of the others, as a tetrahedron's (1, 1, 1) is.
-_ROWS_FOR_A_TOTAL = 10
+_FEW_ROWS = 10
 
 
 def point_rows(table: Table, path: Path) -> np.ndarray:
@@ -19,22 +20,23 @@ def point_rows(table: Table, path: Path) -> np.ndarray:
     number, line = table.layout.counting_row
     first, rest = table.values[0], _without_total(table.values[1:], path)
     others = rest[(rest != first).any(axis=1)]  # Joined files repeat their header.
-    could_be_a_point = _is_near(first[:3], others[:, :3])
-    if could_be_a_point and table.layout.has_integer_rows:
-        if not np.array_equal(first[:3], (0, 1, 2)):
+    is_near = _is_near(first[:3], others[:, :3])
+    is_bare = sum(map(is_integer, split_cells(line, table.layout.separator))) >= 3  # As pandas writes it.
+    if is_near and (table.layout.has_integer_rows or not is_bare):
+        if not (is_bare and np.array_equal(first[:3], (0, 1, 2))):
             return np.vstack([first, rest])
         raise InputError(
             f"line {number} ({line[:60]!r}) may be a header or a point, since other rows hold integers too. "
             "Put a header that names x, y and z in its place, or above it if it is a point."
         )
-    if could_be_a_point:
+    if is_near or not is_bare:
         tell(f"{path}: line {number} ({line[:60]!r}) is taken as a header. If it is a point, name x, y and z above it.")
     return np.asarray(others)
 
 
 def _is_near(point: np.ndarray, others: np.ndarray) -> bool:
     others = others[np.isfinite(others).all(axis=1)]
-    if len(others) < _ROWS_FOR_A_TOTAL:
+    if len(others) < _FEW_ROWS:
         return True
     low, high = others.min(axis=0), others.max(axis=0)
     margin = (high - low).max() / 4
@@ -42,7 +44,7 @@ def _is_near(point: np.ndarray, others: np.ndarray) -> bool:
 
 
 def _without_total(values: np.ndarray, path: Path) -> np.ndarray:
-    if len(values) <= _ROWS_FOR_A_TOTAL:
+    if len(values) <= _FEW_ROWS:
         return values
     rest, last, finite = values[:-1], values[-1], np.isfinite(values[:-1])
     sums = rest.sum(axis=0, where=finite)

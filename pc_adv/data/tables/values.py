@@ -14,7 +14,7 @@ from pc_adv.data.limits import MAX_POINTS, check_count
 from pc_adv.data.tables.cells import is_comment, split_cells, to_number
 from pc_adv.data.tables.layout import Layout, Line
 
-TITLE_CURE = "Start a title or a note with #."
+TITLE_CURE = "Correct the line, or start it with # if it is a note."
 _SAMPLE_LINES = 200
 _BLOCK_LINES = 20_000
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?", re.IGNORECASE)
