@@ -123,11 +123,13 @@ def test_real_points_and_measurements_are_kept(tmp_path, text, expected):
     np.testing.assert_array_equal(read(tmp_path, text).stored, expected)
 
 
-def test_a_header_that_could_be_a_point_is_not_dropped_in_silence(tmp_path, capsys):
+def test_a_row_that_could_be_a_header_or_a_point_gets_a_note(tmp_path, capsys):
     read(tmp_path, "0,1,2\n" + rows("{x},{y},{z}", POINTS / 9))
     assert capsys.readouterr().err == ""
     read(tmp_path, "0,1,2\n" + COMMAS)
     assert "line 1 ('0,1,2') is taken as a header" in capsys.readouterr().err
+    read(tmp_path, "0.0,1.0,2.0\n" + COMMAS)
+    assert "is taken as a point" in capsys.readouterr().err
 
 
 def test_a_title_in_a_legacy_encoding_does_no_harm(tmp_path):

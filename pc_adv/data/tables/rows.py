@@ -24,6 +24,8 @@ def point_rows(table: Table, path: Path) -> np.ndarray:
     is_bare = sum(map(is_integer, split_cells(line, table.layout.separator))) >= 3  # As pandas writes it.
     if is_near and (table.layout.has_integer_rows or not is_bare):
         if not (is_bare and np.array_equal(first[:3], (0, 1, 2))):
+            if not is_bare:
+                tell(f"{path}: line {number} ({line[:60]!r}) is taken as a point. If it is a header, delete it.")
             return np.vstack([first, rest])
         raise InputError(
             f"line {number} ({line[:60]!r}) may be a header or a point, since other rows hold integers too. "
