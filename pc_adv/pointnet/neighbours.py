@@ -1,7 +1,7 @@
 """Sampling, neighbour search and gathering, which the original code has as compiled CUDA operations.
 
-Clouds are `[batch, points, 3]`, and indices are int32 and carry no gradient. A search holds one distance for each pair
-of a query and a point, so its memory grows with their product. With `fast`, which is never for an export, XLA compiles
+Clouds are `[batch, points, 3]`, and indices are int32 and carry no gradient. A search takes its queries in blocks, so
+that it never holds a distance for each pair of a large cloud. With `fast`, which is never for an export, XLA compiles
 the search even where it compiles nothing else.
 """
 
@@ -15,6 +15,7 @@ from pc_adv.core import backend
 from pc_adv.core.backend import Tensor, Tensors
 
 Count = Any  # An int, or a scalar tensor where the point count is open, as in an export.
+_PAIRS_A_BLOCK = 1 << 22  # For each cloud. Up to 2,048 points, one block has them all.
 
 
 def point_count(points: Tensor) -> Count:
@@ -31,6 +32,22 @@ _fused = cache(backend.fused)
 
 def _search(function: Callable[..., Any], fast: bool) -> Callable[..., Any]:
     return _fused(function) if fast and backend.tuned_for_cpu() else function
+
+
+def _in_blocks(search: Callable[[Tensor], Tensors], queries: Tensor, points: Tensor) -> Tensors:
+    """`search(queries)`, whose results are `[batch, queries, slots]`, for a block of the queries at a time."""
+    total, size = point_count(queries), point_count(points)
+    if isinstance(total, int) and isinstance(size, int) and total * size <= _PAIRS_A_BLOCK:
+        return search(queries)
+    rows = smaller((_PAIRS_A_BLOCK - 1) // size + 1, total)
+    blocks = (total - 1) // rows + 1
+    positions = ops.minimum(ops.arange(blocks * rows, dtype="int32"), total - 1)  # The last query fills the last block.
+    stacked = ops.take(queries, ops.reshape(positions, (blocks, rows)), axis=1)
+
+    def joined(found: Tensor) -> Tensor:
+        return ops.reshape(ops.swapaxes(found, 0, 1), (-1, blocks * rows, ops.shape(found)[3]))[:, :total]
+
+    return tuple(map(joined, ops.map(search, ops.swapaxes(stacked, 0, 1))))
 
 
 def flat_indices(indices: Tensor, count: Count) -> Tensor:
@@ -80,7 +97,12 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, count: int, *, fa
     Empty slots repeat the first hit. Each centre must be one of the points. A cloud smaller than `count` fills
     fewer slots.
     """
-    is_inside = _search(_is_inside, fast)(*map(ops.stop_gradient, (points, centres)), radius)
+    points, centres = map(ops.stop_gradient, (points, centres))
+    return _in_blocks(lambda block: (_first_inside(points, block, radius, count, fast),), centres, points)[0]
+
+
+def _first_inside(points: Tensor, centres: Tensor, radius: float, count: int, fast: bool) -> Tensor:
+    is_inside = _search(_is_inside, fast)(points, centres, radius)
     size = point_count(points)
     slots = ops.arange(smaller(count, size), dtype="int32")
     if not backend.tuned_for_cpu():
@@ -105,8 +127,8 @@ def nearest(queries: Tensor, points: Tensor, count: int, *, fast: bool = False) 
 
     Of equally near points the first comes first. Neither result carries a gradient.
     """
-    distances, indices = _search(_nearest, fast)(*map(ops.stop_gradient, (queries, points)), count)
-    return distances, indices
+    queries, points = map(ops.stop_gradient, (queries, points))
+    return _in_blocks(lambda block: tuple(_search(_nearest, fast)(block, points, count)), queries, points)
 
 
 def _nearest(queries: Tensor, points: Tensor, count: int) -> Tensors:

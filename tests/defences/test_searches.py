@@ -7,7 +7,8 @@ import tensorflow as tf
 from pc_adv.dupnet.losses import chamfer_distance, repulsion
 from pc_adv.dupnet.outlier_removal import inlier_mask, remove_outliers
 from pc_adv.dupnet.patches import training_pairs
-from pc_adv.pointnet.neighbours import ball_query, farthest_point_sample
+from pc_adv.pointnet import neighbours
+from pc_adv.pointnet.neighbours import ball_query, farthest_point_sample, nearest
 from pc_adv.pointnet.set_abstraction import propagate
 from tests.defences import plain_numpy
 from tests.helpers import normal, outputs_and_gradients
@@ -40,6 +41,19 @@ def test_a_sample_of_a_sample_is_its_start():
 def test_a_ball_takes_the_first_points_strictly_inside(fast, radius, count):
     found = ball_query(tf.constant(CLOUDS), tf.constant(CLOUDS[:, 10:30]), radius, count, fast=fast)
     np.testing.assert_array_equal(found, [plain_numpy.balls(cloud, cloud[10:30], radius, count) for cloud in CLOUDS])
+
+
+@pytest.mark.parametrize("points", [40, None], ids=["fixed", "open"])
+def test_a_search_in_blocks_finds_the_same(fast, monkeypatch, points):
+    def search(clouds):
+        return ball_query(clouds, clouds[:, 10:30], 0.5, 8, fast=fast), *nearest(clouds, clouds, 3, fast=fast)
+
+    whole = search(tf.constant(CLOUDS))
+    monkeypatch.setattr(neighbours, "_PAIRS_A_BLOCK", 7 * 40)
+    graph = tf.function(search, autograph=False).get_concrete_function(tf.TensorSpec((None, points, 3)))
+    assert any("While" in operation.type for operation in graph.graph.get_operations())
+    for found, expected in zip(graph(tf.constant(CLOUDS)), whole, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
 def test_propagation(fast):
