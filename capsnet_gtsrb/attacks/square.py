@@ -16,6 +16,7 @@ class Square(RegionSearch):
 
     name = "square"
     queries: int = 5000
+    first_share: float = 0.8  # AutoAttack's.
 
     def _first_signs(self, clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
         return random.choice((-1, 1), clean.shape[1:])

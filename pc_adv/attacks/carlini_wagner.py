@@ -1,4 +1,4 @@
-"""The targeted C&W attack on clouds (Equation 11 of the DeepSym paper, after Xiang et al., CVPR 2019)."""
+"""The C&W attack on clouds (Equation 11 of the DeepSym paper, after Xiang et al., CVPR 2019)."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +8,6 @@ import numpy as np
 from keras import ops
 
 from pc_adv.core.attacks.base import Attack, Candidates, classify
-from pc_adv.core.attacks.gradient import likeliest_wrong_classes
 from pc_adv.core.backend import Tensor, Tensors
 from pc_adv.core.backends.static_shapes import by_row
 from pc_adv.core.errors import InputError, require_count, require_number
@@ -39,8 +38,9 @@ class Targeted(NamedTuple):
 class CarliniWagner(Attack):
     """Adam on `max(0, best other logit - target logit) + lambda * |change|`, with each cloud's own search for lambda.
 
-    `towards` takes the targets. As an ordinary attack it aims at each cloud's likeliest wrong class, and the threat's
-    L2 ball then cuts its result short. Unlike the original, each round starts Adam afresh and from the clean cloud.
+    `towards` takes the targets. As an ordinary attack it has none: the hinge is on the true logit's lead over the best
+    other, any wrong class is a success, and the threat's L2 ball then cuts the result short. Unlike the original, each
+    round starts Adam afresh and from the clean cloud.
 
     Args:
         steps: Adam's steps in each round.
@@ -69,7 +69,7 @@ class CarliniWagner(Attack):
         clouds, targets = np.asarray(clouds, np.float32), np.asarray(targets)
         classify(victim, clouds, targets)
         ball = L2Ball(0.0, channels=3)
-        found, queries = self._nearest(victim.searched, ball, clouds, targets.astype(np.int32))
+        found, queries = self._nearest(victim.searched, ball, clouds, targets.astype(np.int32), targeted=True)
         success = victim.predictions(found) == targets
         found[~success] = clouds[~success]
         return Targeted(found, success, ops.convert_to_numpy(ball.distance(clouds, found)), queries)
@@ -79,17 +79,20 @@ class CarliniWagner(Attack):
     ) -> Candidates:
         if not isinstance(threat, L2Ball):
             raise InputError("C&W looks for the smallest L2 change. Give it an L2 ball: --norm 2.")
-        found, queries = self._nearest(victim, threat, inputs, likeliest_wrong_classes(victim, inputs, labels)[0])
-        return Candidates(found, queries + 1)
+        return self._nearest(victim, threat, inputs, labels, targeted=False)
 
-    def _nearest(self, victim: Victim, ball: L2Ball, clean: np.ndarray, targets: np.ndarray) -> Candidates:
-        count, key = len(clean), (self, ball.channels, victim.precision)
+    def _nearest(
+        self, victim: Victim, ball: L2Ball, clean: np.ndarray, classes: np.ndarray, *, targeted: bool
+    ) -> Candidates:
+        """`classes` are those to reach if `targeted`, and otherwise those to leave."""
+        count, key = len(clean), (self, ball.channels, victim.precision, targeted)
+        run_round = partial(self._round, victim, ball, targeted)
         best, record = clean.copy(), np.full(count, np.inf)
         low, lambdas, high = (
             np.full(count, start, np.float32) for start in (0, self.first_lambda, self.highest_lambda)
         )
         for _ in range(self.rounds):
-            found, distances = victim.run_compiled(key, partial(self._round, victim, ball), clean, targets, lambdas)
+            found, distances = victim.run_compiled(key, run_round, clean, classes, lambdas)
             nearer = distances < record
             best[nearer], record[nearer] = found[nearer], distances[nearer]
             low, high = np.where(nearer, lambdas, low), np.where(nearer, high, lambdas)
@@ -97,19 +100,23 @@ class CarliniWagner(Attack):
         victim.queries += count * self.rounds * self.steps
         return Candidates(best, np.full(count, self.rounds * self.steps))
 
-    def _round(self, victim: Victim, ball: L2Ball, clean: Tensor, targets: Tensor, lambdas: Tensor) -> Tensors:
+    def _round(
+        self, victim: Victim, ball: L2Ball, targeted: bool, clean: Tensor, classes: Tensor, lambdas: Tensor
+    ) -> Tensors:
         """The nearest successful iterate and its distance, which is infinite if there was none."""
         gradient_of = victim.gradient_function(margin, clean.shape[1:], victim.precision)
+        sign = 1 if targeted else -1  # The margin against a target is to fall, and that against the truth to rise.
 
         def advance(number: Tensor, state: Tensors) -> Tensors:
             best, record, clouds, *moments = state
-            logits, gradient = gradient_of(clouds, targets)
+            logits, gradient = gradient_of(clouds, classes)
             spread = ops.max(logits, axis=-1) - ops.min(logits, axis=-1)
-            succeeds, distance = -margin(logits, targets) > victim.clear_margin * spread, ball.distance(clean, clouds)
+            succeeds = -sign * margin(logits, classes) > victim.clear_margin * spread
+            distance = ball.distance(clean, clouds)
             nearer = ops.logical_and(succeeds, distance < record)
             best, record = ops.where(by_row(nearer, best), clouds, best), ops.where(nearer, distance, record)
 
-            gradient = ops.where(ops.logical_and(ops.isfinite(gradient), ~by_row(succeeds, clean)), gradient, 0)
+            gradient = ops.where(ops.logical_and(ops.isfinite(gradient), ~by_row(succeeds, clean)), sign * gradient, 0)
             gradient = ball.free_part(gradient) + by_row(lambdas, clean) * ball.direction(clouds - clean)
             terms, age = (gradient, ops.square(gradient)), ops.cast(number, "float32") + 1
             moments = [beta * old + (1 - beta) * new for beta, old, new in zip(_BETAS, moments, terms, strict=True)]
