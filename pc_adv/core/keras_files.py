@@ -1,9 +1,11 @@
 """Writing and reading `.keras` files."""
 
 import io
+import json
 import re
 import zipfile
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import h5py
@@ -12,6 +14,7 @@ import numpy as np
 
 from pc_adv.core.errors import InputError, first_line
 from pc_adv.core.files import staged
+from pc_adv.core.plugins import register_functions
 
 _WEIGHTS_MEMBER = "model.weights.h5"
 _HUGE_KERNEL = 1 << 24
@@ -78,6 +81,7 @@ def load_keras_file(path: Path) -> keras.Model:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a whole .keras file. Save it again with model.save('NAME.keras').")
     try:
+        register_functions(_own_functions(path))
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:
         unknown = re.findall(r"Could not locate (?:class|function) '(\w+)'", str(error))
@@ -91,6 +95,19 @@ def load_keras_file(path: Path) -> keras.Model:
         raise InputError(f"Cannot load {path}: {first_line(error)}.") from error
     _sources[model] = path.resolve()
     return model
+
+
+def _own_functions(path: Path) -> list[str]:
+    """The names of the functions in a model's file that are not Keras's."""
+    names = []
+
+    def note(entry: dict[str, Any]) -> None:
+        if entry.get("class_name") == "function" and str(entry.get("module")).partition(".")[0] != "keras":
+            names.append(str(entry.get("config")))
+
+    with zipfile.ZipFile(path) as archive:
+        json.loads(archive.read("config.json"), object_hook=note)
+    return names
 
 
 def source_file(model: object) -> Path | None:
