@@ -29,9 +29,10 @@ def draw_attack(path: Path, trace: Trace, report: dict[str, Any], class_names: S
     figure.suptitle(panels.plain(title, 120))
     top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     original, adversarial, difference = top.subplots(1, 3)
-    panels.show_image(original, clean.image, "Clean\n" + panels.plain(report["original_name"], 44, 1), CLEAN)
+    before, after = (panels.class_caption(report[f"{at}_label"], report[f"{at}_name"]) for at in ("original", "final"))
+    panels.show_image(original, clean.image, "Clean\n" + panels.plain(before, 44, 1), CLEAN)
     colour = HELD if report["final_label"] == report["original_label"] else FOOLED
-    panels.show_image(adversarial, final.image, "Adversarial\n" + panels.plain(report["final_name"], 44, 1), colour)
+    panels.show_image(adversarial, final.image, "Adversarial\n" + panels.plain(after, 44, 1), colour)
     size = f"{report['l0']} values, by up to {round(255 * report['linf'])}/255; D {report['distance']:.0f}"
     panels.show_image(difference, panels.magnified_change(clean.image, final.image), f"Difference, magnified\n{size}")
     bars, gaps, distances = bottom.subplots(1, 3, width_ratios=(1.2, 1, 1))
@@ -70,7 +71,8 @@ def _draw_probabilities(axes: Axes, trace: Trace, d_max: float, class_names: Seq
         positions = np.arange(len(labels)) - 0.4 + (number + 0.5) * height
         legend = f"{title} (iteration {iterate.iteration})" if iterate.iteration else title
         axes.barh(positions, iterate.probabilities[labels], height, color=panels.model_colour(number), label=legend)
-    names = [("Target: " if label == trace.target else "") + class_name(label, class_names) for label in labels]
+    captions = {label: panels.class_caption(label, class_name(label, class_names)) for label in labels}
+    names = [("Target: " if label == trace.target else "") + caption for label, caption in captions.items()]
     axes.set_yticks(range(len(labels)), [panels.plain(name) for name in names], fontsize=9)
     axes.set(xlabel="Probability", ylim=(len(labels) - 0.5, -0.5))
     axes.legend(frameon=False, fontsize=8, loc="lower left", bbox_to_anchor=(0, 1))

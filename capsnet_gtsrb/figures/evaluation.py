@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from capsnet_gtsrb.data.classes import class_name
-from capsnet_gtsrb.figures.panels import magnified_change, plain, show_image
+from capsnet_gtsrb.figures.panels import class_caption, magnified_change, plain, show_image
 from pc_adv.core.examples import Examples
 from pc_adv.core.pictures import CLEAN, FOOLED, HELD, attack_title
 
@@ -21,9 +21,10 @@ def attack_figure(examples: Examples, images: np.ndarray, answers: np.ndarray, s
     grid = figure.subplots(3, len(examples), squeeze=False)
     columns = zip(grid.T, examples.inputs(), examples.labels, images, answers, strict=True)
     for panels, clean, label, attacked, answer in columns:
-        caption = f"{'still' if answer == label else 'fooled:'} {class_name(answer, examples.class_names)}"
+        truth, given = (class_caption(own, class_name(own, examples.class_names)) for own in (label, answer))
+        caption = f"{'still' if answer == label else 'fooled:'} {given}"
         clean, attacked = (np.clip((image - low) / (high - low), 0, 1) for image in (clean, attacked))
-        show_image(panels[0], clean, plain(class_name(label, examples.class_names), 22), CLEAN)
+        show_image(panels[0], clean, plain(truth, 22), CLEAN)
         show_image(panels[1], attacked, plain(caption, 22), HELD if answer == label else FOOLED)
         show_image(panels[2], magnified_change(clean, attacked))
     for axes, title in zip(grid[:, 0], ("Clean", "Attacked", "Difference, magnified"), strict=True):

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pc_adv.core.descriptions import attack_name, describe_threat
 from pc_adv.core.files import staged
+from pc_adv.core.fonts import fit_fonts
 from pc_adv.core.terminal import printable
 
 COLUMNS = 6
@@ -27,5 +28,6 @@ def attack_title(settings: dict[str, Any]) -> str:
 
 
 def save_figure(figure: Figure, path: Path, metadata: dict[str, str] | None = None) -> None:
+    fit_fonts(figure)
     with staged(path) as temporary:
         figure.savefig(temporary, dpi=110, metadata=metadata)
