@@ -79,11 +79,13 @@ def _one_image(
 ) -> None:
     from capsnet_gtsrb.experiments.affine import classify_views, views_of
     from capsnet_gtsrb.figures.studies import draw_views
+    from pc_adv.core.environment import announce_device
 
     picture = files.path / "affine.png"
     files.check(picture)
     refuse_to_replace([picture], overwrite)
     views = {name: views_of(image, amounts, fill) for name, image in images.items()}
+    announce_device()
     answers = {name: classify_views(victim, views[name]) for name, victim in victims.items()}
     shown = next(iter(views.values()))
     files.claim(picture)
@@ -102,10 +104,12 @@ def _curves(
 ) -> None:
     from capsnet_gtsrb.experiments.affine import accuracy_curves
     from capsnet_gtsrb.figures.studies import draw_accuracy_curves
+    from pc_adv.core.environment import announce_device
 
     summary, picture = out / "summary.json", out / "curves.png"
     files = experiment_folder(out, summary.name, picture.name)
     files.check(out / RECORDS_FILE, summary, picture)
+    announce_device()
     with files.writing():
         rows = accuracy_curves(victims, samples, fill, out, overwrite)
         write_json(summary, {"rows": rows})

@@ -21,6 +21,7 @@ from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import ServerError
 from pc_adv.core.files import numbered_names, refuse_to_replace, write_json
 from pc_adv.core.out_folders import OutFolder, own_json
+from pc_adv.core.resources import require_memory
 from pc_adv.core.terminal import progress_bar, tell
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ def attack(
 
     An attack that fails is reported as such, with exit status 0. If it is stopped, the same command resumes it.
     """
+    require_memory(2 * (window or 0) ** 2, f"A window of {window} pixels a side", "--window")
     step = parse_amount("--delta", delta)
     photo_or_drawing(image, crop, (1, 1, 3))  # A bad file should not wait for the models.
     runner.start_backend()
@@ -69,6 +71,7 @@ def attack(
     from capsnet_gtsrb.attacks.progress import PROGRESS_FILE
     from capsnet_gtsrb.figures.attack import draw_attack, draw_comparison
     from capsnet_gtsrb.viewing import image_shape, probabilities_of
+    from pc_adv.core.environment import announce_device
 
     settings = CapsAttack(
         candidates=candidates,
@@ -92,6 +95,7 @@ def attack(
     refuse_to_replace((folder / file for folder in finished for file in written), overwrite)
     refuse_to_replace([out / COMPARISON_FILE] if finished else [], overwrite)
     out.mkdir(parents=True, exist_ok=True)
+    announce_device()
     if image is None:
         tell("No --image was given, so this attacks a synthetic sign.")
 

@@ -58,6 +58,7 @@ def reproduce(
     from capsnet_gtsrb.experiments import capsattack as study
     from capsnet_gtsrb.experiments.samples import load_for_each
     from capsnet_gtsrb.figures.studies import draw_attack_study
+    from pc_adv.core.environment import announce_device
 
     require_choice("--budget", budget, study.BUDGETS)
     usual_limit, attack = study.BUDGETS[budget]
@@ -70,6 +71,7 @@ def reproduce(
     files = experiment_folder(out, stored.name, "{}.png")
     files.check(out / RECORDS_FILE, stored, *([picture] if name == "capsattack" else []))
     victims = open_victims(models or PAPER_MODELS, imports, outputs, classes, bounds)
+    announce_device()
     samples = study.right_for_all(victims, load_for_each(victims, data, _OVERSAMPLING * count, seed), count, seed)
     if name == "black-box":
         with files.writing():

@@ -14,7 +14,7 @@ def train(
     model: Annotated[str | None, typer.Option(help="capsnet (the default), lenet or vgg.")] = None,
     routing: Annotated[
         int | None,
-        typer.Option(min=1, help="The CapsuleNet's iterations: 3 by default; 1 is Kumar's released network."),
+        typer.Option(min=1, max=100, help="The CapsuleNet's iterations: 3 by default; 1 is Kumar's released network."),
     ] = None,
     start: options.Start = None,
     recipe: Annotated[

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from pc_adv.cli.options import DATA_HELP, FolderUp, Points, TestData, Variant, load_for_model
+from pc_adv.cli.sizes import USUAL_BATCH, check_batch
 from pc_adv.core.checkpoints import read_card
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import require_choice
@@ -14,7 +15,7 @@ from pc_adv.core.files import read_names
 
 def train_upsampler(
     data: Annotated[str, typer.Option(help=DATA_HELP)],
-    ratio: Annotated[int, typer.Option(min=1, help="Output points for each input point.")] = 2,
+    ratio: Annotated[int, typer.Option(min=1, max=64, help="Output points for each input point.")] = 2,
     points: Annotated[int, typer.Option(min=2, help="Points a cloud: ratio times as many as it will be given.")] = 2048,
     patch_points: Annotated[int | None, typer.Option(min=8, help="Points a patch. By default an eighth.")] = None,
     epochs: Annotated[int, typer.Option(min=1, help="Each takes one new patch from each cloud.")] = 10,
@@ -32,6 +33,8 @@ def train_upsampler(
 
     If it is stopped, the same command resumes it from its last epoch.
     """
+    check_batch(batch_size, patch_points or points // 8 or 1, "--batch-size, --points or --patch-points")
+    check_batch(USUAL_BATCH, points)
     runner.start_backend()
     import pc_adv._api as api
     from pc_adv.training import upsampler
@@ -77,6 +80,7 @@ def defend(
     as_json: options.Json = False,
 ) -> None:
     """Put DUP-Net in front of a classifier, and measure it against an attacker who knows that."""
+    check_batch(USUAL_BATCH, points)
     runner.start_backend()
     import pc_adv._api as api
     from pc_adv.core.cards import summary_of
@@ -99,7 +103,7 @@ def import_weights(
         Path, typer.Argument(help="A TensorFlow 1 checkpoint's prefix, .index file or folder, or IF-Defense's .npz.")
     ],
     out: options.KerasFile,
-    ratio: Annotated[int, typer.Option(min=1, help="For punet: how many of its branches to take.")] = 2,
+    ratio: Annotated[int, typer.Option(min=1, max=64, help="For punet: how many of its branches to take.")] = 2,
     classes: Annotated[Path | None, typer.Option(metavar="FILE", help="For pointnet: its classes, one a line.")] = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,

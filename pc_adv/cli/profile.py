@@ -6,12 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
+from pc_adv.cli.sizes import check_batch
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.files import new_run_folder, refuse_to_replace, write_json
 from pc_adv.core.out_folders import OutFolder, own_json
 from pc_adv.core.terminal import progress_bar
 
 PROFILE_FILE = "profile.json"
+_USUAL_POINTS = 1024
 
 
 def profile(
@@ -28,6 +30,7 @@ def profile(
     as_json: options.Json = False,
 ) -> None:
     """Read inference time and memory from the TF profiler: the DeepSym paper's Table 5."""
+    check_batch(batch_size, points or _USUAL_POINTS, "--batch-size or --points")
     out = out or new_run_folder("profile")
     files = OutFolder(out, implied=own_json(out, PROFILE_FILE))
     files.check(out / PROFILE_FILE)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pc_adv.cli.options import DATA_HELP
+from pc_adv.cli.sizes import USUAL_BATCH, check_batch
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import InputError, require_choice
 from pc_adv.core.out_folders import experiment_folder
@@ -52,8 +53,10 @@ def reproduce(
     require_choice("--budget", budget, ("smoke", "cpu", "paper"))
     if estimate + redraw + overwrite > 1:
         raise InputError("Give only one of --estimate, --redraw and --overwrite.")
+    check_batch(USUAL_BATCH, points)
     runner.start_backend()
     import pc_adv._api  # noqa: F401
+    from pc_adv.core.environment import announce_device
     from pc_adv.core.plugins import import_module
     from pc_adv.experiments import catalogue
     from pc_adv.experiments.study import Job
@@ -73,6 +76,8 @@ def reproduce(
         if as_json:
             display.print_json({"seconds": round(seconds)})
         return
+    if not redraw:
+        announce_device()
     drawn = []
     for own in jobs:
         with experiment_folder(own.out, *_OUTPUTS).writing("clouds"):

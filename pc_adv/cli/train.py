@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from pc_adv.cli.options import DATA_HELP, FolderUp, Variant
+from pc_adv.cli.sizes import USUAL_BATCH, check_batch, check_widths
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import InputError
 
@@ -81,6 +82,8 @@ def train(
     options.check_start(
         start, {"backbone": backbone, "pooling": pooling, "pooling_options": pooling_options, **sizes}, described
     )
+    check_batch(min(batch_size or USUAL_BATCH, USUAL_BATCH), points)
+    check_widths([width for own in sizes.values() for width in own])
     if start and data is None:
         raise InputError("--from needs --data to train on.")
     recipe = recipe or ("tune" if start else "fast")

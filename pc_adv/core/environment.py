@@ -1,12 +1,14 @@
 """The software and hardware that a result records."""
 
 import platform
+from functools import cache
 
 import keras
 import numpy as np
 
 import pc_adv
 from pc_adv.core import backend, processor
+from pc_adv.core.terminal import tell
 
 
 def versions() -> dict[str, str]:
@@ -19,3 +21,9 @@ def hardware() -> str:
     """The processor, its usable cores and any GPUs."""
     cores = processor.core_count()
     return ", ".join([f"{processor.name()} ({cores} core{'s' * (cores > 1)})", *backend.device_names()])
+
+
+@cache
+def announce_device() -> None:
+    """Say once, on standard error, what does the work. Call it when the input has passed its checks."""
+    tell(f"Computing on the {'GPU' if backend.device_names() else 'CPU'}: {hardware()}")

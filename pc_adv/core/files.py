@@ -38,9 +38,23 @@ def staged(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.stem}-{os.getpid()}.partial{path.suffix}")
     try:
         yield temporary
+        if temporary.is_file():
+            _require_room_after(temporary)
         temporary.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
     finally:
         remove(temporary)
+
+
+def _require_room_after(file: Path) -> None:
+    """Raise the error of a full disk. `np.save` raises none if only its last few kilobytes are lost."""
+    size = file.stat().st_size
+    with file.open("ab") as stream:
+        stream.write(b"\0")
+    os.truncate(file, size)
 
 
 def remove(path: Path) -> None:
@@ -73,12 +87,15 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_names(path: Path) -> tuple[str, ...]:
-    """The non-empty lines of a UTF-8 text file."""
+    """The non-empty lines of a UTF-8 text file, which must have some."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {path} as UTF-8 text with one name a line: {first_line(error)}.") from error
-    return tuple(line.strip() for line in text.splitlines() if line.strip())
+    names = tuple(line.strip() for line in text.splitlines() if line.strip())
+    if not names:
+        raise InputError(f"{path} is empty. It should have one name a line.")
+    return names
 
 
 def first_difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:

@@ -4,12 +4,18 @@ import ctypes
 import os
 import platform
 import re
+import sys
 from pathlib import Path
 
 
 def core_count() -> int:
     """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory_bytes() -> int:
+    """The machine's physical memory."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else sys.maxsize
 
 
 def _cpuinfo() -> str:
@@ -26,6 +32,11 @@ def name() -> str:
 def has_bfloat16() -> bool:
     """Whether it multiplies bfloat16 itself. Emulation is slower than float32."""
     return bool(re.search(r"\b(avx512_|amx_)?bf16\b", _cpuinfo()))
+
+
+def has_nvidia_gpu(devices: Path = Path("/dev")) -> bool:
+    """Whether Linux's driver offers one that the user has not hidden. No CUDA library is needed to see that."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and any(devices.glob("nvidia[0-9]*"))
 
 
 def keep_freed_memory() -> None:

@@ -5,19 +5,20 @@ import os
 import re
 
 from pc_adv.core import processor
-from pc_adv.core.errors import InputError
+from pc_adv.core.errors import InputError, ServerError
 
 # h5py and TensorFlow only quote the system's words, and NumPy counts what it could write.
 _NO_ROOM = re.compile(
     "|".join([*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), r"^\d+ requested and \d+ written"])
 )
-_NO_MEMORY = re.compile(r"OOM when allocating|RESOURCE_EXHAUSTED|Out of memory")
+_NO_MEMORY = re.compile(r"OOM when allocating|RESOURCE_EXHAUSTED")
 _FLOAT_BYTES = 4
 
 
 def shortage(error: BaseException) -> str | None:
     """The message for an error that a full disk or too little memory caused, and None for any other."""
-    causes = _causes(error)
+    # A refusal of our own knows its cure, unless it only passes on the system's words. A server's are not the user's.
+    causes = [] if isinstance(error, ServerError) else [error] if isinstance(error, InputError) else _causes(error)
     if any(_NO_ROOM.search(str(cause)) for cause in causes):
         path = next((cause.filename for cause in causes if isinstance(cause, OSError) and cause.filename), None)
         return (

@@ -36,6 +36,7 @@ def store_defended(
     described = {"defence": model.defence().name, **parts, **identity(victim)}
     sources = map(source_file, (model.classifier, model.upsampler))
     files = folder.open({"recipe": recipe, "model": described}, overwrite=overwrite, inputs=sources)
+    environment.announce_device()
     tell(f"Classifying {len(test):,} test examples, and attacking {len(attacked):,} with the adaptive PGD-200.")
     figures, result = card_figures(victim, test, attacked, coordinate_ball("inf", PAPER_EPSILON, 3), seed)
     cards = [card for card in part_cards.values() if card]

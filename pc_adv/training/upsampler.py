@@ -74,6 +74,7 @@ def _train_into(
     folder: RunFolder, training: Examples, test: Examples, recipe: UpsamplerRecipe, settings: dict[str, Any]
 ) -> dict[str, Any]:
     fitted, validation = training.split(min(0.05, _VALIDATION_CLOUDS / len(training)), recipe.seed)
+    environment.announce_device()
     tell(f"Training on patches of {len(fitted):,} clouds of {training.name}: {folder.path}")
 
     keras.utils.set_random_seed(recipe.seed)

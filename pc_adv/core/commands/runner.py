@@ -10,7 +10,9 @@ from pathlib import Path
 import typer
 
 import pc_adv
+from pc_adv.core import processor
 from pc_adv.core.errors import InputError
+from pc_adv.core.resources import shortage
 from pc_adv.core.terminal import tell
 
 NOT_ROBUST, BAD_INPUT = 1, 2
@@ -44,12 +46,20 @@ def run(app: typer.Typer, name: str, arguments: Sequence[str] | None) -> None:
     """Run a command. Its context's `obj` is the command line. Bad input ends in one message and exit status 2."""
     try:
         app(args=arguments, prog_name=name, obj=shlex.join([name, *(sys.argv[1:] if arguments is None else arguments)]))
-    except InputError as error:
-        tell(f"Error: {error}")
+    except Exception as error:
+        if (message := _message_for(error)) is None:
+            raise
+        tell(f"Error: {message}")
         sys.exit(BAD_INPUT)
-    except OSError as error:
-        tell(f"Error: cannot use {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")
-        sys.exit(BAD_INPUT)
+
+
+def _message_for(error: Exception) -> str | None:
+    """None for an error that is our own fault, which keeps its traceback."""
+    if message := shortage(error):
+        return message
+    if isinstance(error, OSError):
+        return f"cannot use {error.filename}: {error.strerror}." if error.filename else f"{error}."
+    return str(error) if isinstance(error, InputError) else None
 
 
 def start_backend(*, tensorflow_only: bool = False) -> None:
@@ -70,8 +80,11 @@ def start_backend(*, tensorflow_only: bool = False) -> None:
             os.dup2(nowhere.fileno(), 2)
         from pc_adv.core import backend
 
-        backend.device_names()  # The search for GPUs talks too.
+        gpus = backend.device_names()  # The search for GPUs talks too.
     finally:
         os.dup2(original, 2)
         os.close(original)
         gc.freeze()
+    if not gpus and processor.has_nvidia_gpu():
+        extra = "pc-adv[cuda]" if backend.NAME == "tensorflow" else "jax[cuda12]"
+        tell(f'This machine has an NVIDIA GPU, but only its CPU is in use. For the GPU: pip install "{extra}"')

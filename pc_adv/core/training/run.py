@@ -80,6 +80,7 @@ def run_training(
     replicas = backend.Replicas(model)
     _check_batches(len(fitted), recipe, replicas.count)
     with open_run(replicas, out, Path("runs", default_name), settings, overwrite, source) as (folder, path):
+        environment.announce_device()
         tell(f"Training on {len(fitted):,} examples of {training.name}, validating on {len(validation):,}: {path}")
         if replicas.count > 1:
             tell(f"Each batch is spread over {replicas.count} replicas.")
