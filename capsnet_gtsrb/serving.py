@@ -10,6 +10,7 @@ from capsnet_gtsrb.data.drawn import draw_speed_limit
 from capsnet_gtsrb.data.images import to_inputs, to_picture
 from capsnet_gtsrb.viewing import image_shape
 from pc_adv.core import backend
+from pc_adv.core.backend import Tensor
 from pc_adv.core.victims import Victim, as_victim
 
 
@@ -29,11 +30,16 @@ def export(model: keras.Model | Victim, base: str | Path) -> Path:
     shape, levels = image_shape(victim), to_inputs(np.arange(256), victim.bounds)
     sign, file = draw_speed_limit(shape), io.BytesIO()
     to_picture(sign).save(file, "PNG")
+
+    def prepare(files: Tensor) -> tuple[Tensor, Tensor]:
+        images, is_usable = decode_images(files, shape)
+        return tf.gather(levels, images), is_usable
+
     interface = Interface(
         name="image",
         shape=shape,
         raw=tf.TensorSpec((None,), tf.string, name="image"),
-        prepare=lambda files: tf.gather(levels, decode_images(files, shape)),
+        prepare=prepare,
         samples=[levels[sign[None]], levels[np.random.default_rng(0).integers(256, size=(3, *shape))]],
         raw_sample=np.array([file.getvalue()], object),
     )

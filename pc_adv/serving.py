@@ -22,12 +22,13 @@ def export(model: keras.Model | Victim, base: str | Path) -> Path:
 
     from pc_adv.core.serving.export import Interface, export_saved_model
 
-    def normalised(clouds: Tensor) -> Tensor:
+    def normalised(clouds: Tensor) -> tuple[Tensor, Tensor]:
         points = tf.cast(clouds[..., :3], tf.float64)
         centred = points - tf.reduce_mean(points, axis=1, keepdims=True)
         scaled = centred / tf.reduce_max(tf.norm(centred, axis=2, keepdims=True), axis=1, keepdims=True)
-        checked = tf.debugging.check_numerics(scaled, "A cloud needs finite points that are not all in one place")
-        return tf.concat([tf.cast(checked, tf.float32), clouds[..., 3:]], axis=-1)
+        prepared = tf.concat([tf.cast(scaled, tf.float32), clouds[..., 3:]], axis=-1)
+        is_usable = tf.reduce_all(tf.math.is_finite(prepared), axis=(1, 2))  # Points all in one place give 0 / 0.
+        return tf.where(is_usable[:, None, None], prepared, 0.0), is_usable
 
     victim = as_victim(model)
     shape = cloud_shape(victim)

@@ -71,8 +71,8 @@ def reproduce(
     files = experiment_folder(out, stored.name, "{}.png")
     files.check(out / RECORDS_FILE, stored, *([picture] if name == "capsattack" else []))
     victims = open_victims(models or PAPER_MODELS, imports, outputs, classes, bounds)
-    announce_device()
     samples = study.right_for_all(victims, load_for_each(victims, data, _OVERSAMPLING * count, seed), count, seed)
+    announce_device()
     if name == "black-box":
         with files.writing():
             compared = black_box.compare_attacks(victims, samples, attack, target, seed, out, overwrite)

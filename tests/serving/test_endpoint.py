@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import time
 from pathlib import Path
@@ -94,6 +95,25 @@ def test_a_busy_server_is_retried_a_bounded_number_of_times(server):
     with pytest.raises(InputError, match="still answers 503 after 4 tries"):
         victim.scores(CLOUDS)
     assert len(server.requests) == 4
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "cure"),
+    [
+        (429, "OOM when allocating tensor with shape[5,64,1024]", "out of memory"),
+        (504, "Timed out waiting for notification", "--rest_api_timeout_in_ms"),
+        (400, "Task size 5 is larger than maximum input batch size 2", "max_batch_size"),
+    ],
+)
+def test_a_request_that_is_too_large_is_split(server, status, said, cure):
+    victim = pc_adv.load_victim(f"{server.url}/theirs")
+    expected, refusal = victim.scores(CLOUDS), (status, {"error": said})
+    server.requests, server.sabotage = [], {1: refusal, 2: refusal}.get
+    np.testing.assert_allclose(victim.scores(CLOUDS), expected, atol=1e-5)
+    assert len(server.requests) == 2 + 3  # Of 5 and 3 clouds, and then of 2, 2 and 1.
+    server.sabotage = lambda number: refusal
+    with pytest.raises(InputError, match=cure):
+        victim.scores(CLOUDS)
 
 
 def test_the_rate_limit_spaces_requests(server, monkeypatch):
@@ -195,4 +215,7 @@ def test_a_run_keeps_the_version_that_it_started_on(tmp_path):
             0,
             1,
         )
+        shutil.rmtree(tmp_path / "model/1")  # As TF Serving unloads it.
+        with pytest.raises(InputError, match=r"The model changed on the server.*versions/1"):
+            victim.scores(CLOUDS)
         server.shutdown()

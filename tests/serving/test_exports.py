@@ -16,7 +16,7 @@ import pc_adv
 from pc_adv import cli
 from pc_adv.backbones.classifier import BACKBONES
 from pc_adv.pooling.registry import POOLINGS
-from tests.helpers import disturb, normal, process, small_classifier
+from tests.helpers import disturb, linear_model, normal, process, small_classifier
 from tests.signs.helpers import noise
 
 # As the server loads: in graph mode, and without our packages.
@@ -101,6 +101,25 @@ def test_raw_images_are_what_predict_sees(pixels, name, mode, size, orientation)
     exif[0x0112] = orientation
     Image.fromarray(noise(6, 6, 4)).resize(size, Image.BICUBIC).convert(mode).save(name, exif=exif)
     assert np.abs(255 * pixels(name) - capsnet_gtsrb.read_image(name)).max() < 2.01
+
+
+def test_one_bad_input_does_not_fail_its_batch():
+    for name in ("good.png", "good.jpg"):
+        Image.fromarray(noise(40, 40, 3)).save(name)
+    png, jpeg = (Path(name).read_bytes() for name in ("good.png", "good.jpg"))
+    files = [b"", png, b"not an image", png[:200], jpeg[:30] + bytes(900), jpeg]
+    clouds = normal(4, 5, 3)
+    clouds[0], clouds[2, 1, 1] = 7, np.nan
+    jobs = [
+        (capsnet_gtsrb, linear_model(normal(4, 4, 3, 2)), np.array(files, object), [1, 5]),
+        (pc_adv, linear_model(normal(5, 3, 2)), clouds, [1, 3]),
+    ]
+    for package, model, batch, good in jobs:
+        raw = tf.saved_model.load(str(package.export(model, package.__name__))).signatures["raw"]
+        answer, alone = raw(tf.constant(batch)), raw(tf.constant(batch[good]))
+        assert np.flatnonzero(answer["label"] != -1).tolist() == good
+        assert np.isnan(np.delete(answer["probabilities"], good, axis=0)).all()
+        np.testing.assert_allclose(answer["scores"].numpy()[good], alone["scores"], atol=1e-5)
 
 
 def fields(message):

@@ -13,11 +13,27 @@ import numpy as np
 from pc_adv.core.errors import InputError, ServerError, first_line, require_count, require_number
 from pc_adv.core.serving.layout import DESCRIBE_SIGNATURE
 from pc_adv.core.serving.signatures import ServedModel, TensorInfo, choose_signature
+from pc_adv.core.terminal import tell
 
 AUTHORIZATION_VARIABLE = "PC_ADV_AUTHORIZATION"
 _ADDRESS = re.compile(r"(?P<model>.+/models/[^/:?]+)(?P<pin>/(versions|labels)/[^/:?]+)?(:predict|/metadata)?/?")
 _BUSY = (429, 503)
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
+# A gateway's rate limit is a 429 too, and more requests would make that worse.
+_OUT_OF_MEMORY = re.compile(r"^(?!.*(quota|rate.limit)).*(\bOOM\b|memory|exhausted|allocat)", re.IGNORECASE | re.DOTALL)
+_OVER_BATCH_LIMIT = re.compile(r"max(imum)?[ _](input )?batch[ _]size", re.IGNORECASE)
+
+
+class _TooLargeError(ServerError):
+    """A request that might succeed with fewer examples."""
+
+    def __init__(self, url: str, problem: str, cure: str) -> None:
+        super().__init__(f"{url} {problem}. {cure}")
+        self.problem = problem
+
+
+class _NotFoundError(ServerError):
+    """The server has no such model or version."""
 
 
 class Connection:
@@ -60,6 +76,7 @@ class Connection:
                     "Check that the server runs, and that this is its REST port (usually 8501)."
                 ) from error
             else:
+                _raise_if_too_large(url, response)
                 if response.status_code not in _BUSY:
                     return self._content(url, response)
                 asked = response.headers.get("Retry-After", "")
@@ -67,7 +84,8 @@ class Connection:
             wait = min(max(asked_wait, _FIRST_WAIT * 2**attempt), _LONGEST_WAIT)
             self._earliest = max(self._earliest, time.monotonic() + wait)
         raise ServerError(
-            f"{url} still {problem} after {self._retries + 1} tries. Check the server, or slow down with #rate=N."
+            f"{url} still {problem} after {self._retries + 1} tries. "
+            "Check the server, slow down with #rate=N, or send less at a time with #batch=N."
         )
 
     def _content(self, url: str, response: httpx.Response) -> Any:
@@ -82,12 +100,26 @@ class Connection:
             raise InputError(f"{url} refuses us ({status}). Put its Authorization header in {AUTHORIZATION_VARIABLE}.")
         if not isinstance(content, dict) or "error" not in content:
             raise ServerError(f"{url} answers {status}, and not as TF Serving does. Check the address.")
-        cure = " Check the model's name and version." if status == 404 else ""
         said = self._without_secret(str(content["error"])).strip()[:300].rstrip(".")
-        raise ServerError(f"{url} answers {status}: {said}.{cure}")
+        if status == 404:
+            raise _NotFoundError(f"{url} answers 404: {said}. Check the model's name and version.")
+        raise ServerError(f"{url} answers {status}: {said}.")
 
     def _without_secret(self, text: str) -> str:
         return text.replace(self._secret.split()[-1], "***") if self._secret else text
+
+
+def _raise_if_too_large(url: str, response: httpx.Response) -> None:
+    status = response.status_code
+    if status == 429 and _OUT_OF_MEMORY.search(response.text):
+        raise _TooLargeError(url, "runs out of memory (429)", "Give the server more, or send smaller inputs.")
+    if status == 504:
+        cure = "TF Serving allows 30 seconds: raise its --rest_api_timeout_in_ms."
+        raise _TooLargeError(url, "runs out of time (504)", cure)
+    if status == 400 and _OVER_BATCH_LIMIT.search(response.text):
+        raise _TooLargeError(url, "refuses a batch over its max_batch_size (400)", "Raise that on the server.")
+    if status == 413:
+        raise _TooLargeError(url, "refuses so large a request (413)", "Raise the limit of its proxy.")
 
 
 class Endpoint(ServedModel):
@@ -95,7 +127,7 @@ class Endpoint(ServedModel):
 
     Args:
         url: Such as `http://127.0.0.1:8501/v1/models/NAME`, perhaps with `/versions/N` or `/labels/L`.
-        batch: The most examples in a request.
+        batch: The most examples in a request. It is halved whenever the server finds a request too large.
         connection: The arguments of `Connection`.
     """
 
@@ -129,8 +161,19 @@ class Endpoint(ServedModel):
         self.sha256, self._batch = description.get("sha256"), self.fixed_batch or batch
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        starts = range(0, len(inputs), self._batch)
-        return np.concatenate([self._scores(inputs[start : start + self._batch]) for start in starts])
+        answers, done = [], 0
+        while done < len(inputs):
+            sent = inputs[done : done + self._batch]
+            try:
+                answers.append(self._scores(sent))
+            except _TooLargeError as error:
+                if self.fixed_batch or len(sent) == 1:
+                    raise
+                self._batch = (len(sent) + 1) // 2
+                tell(f"The server {error.problem}. Going on with {self._batch} examples a request, not {len(sent)}.")
+            else:
+                done += len(sent)
+        return np.concatenate(answers)
 
     def _scores(self, inputs: np.ndarray) -> np.ndarray:
         sent = np.resize(inputs, (self.fixed_batch or len(inputs), *inputs.shape[1:]))
@@ -140,13 +183,21 @@ class Endpoint(ServedModel):
             scores = np.array(answer[self.output_name] if isinstance(answer, dict) else answer, np.float32)
         except (KeyError, TypeError, ValueError):
             scores = np.empty(0, np.float32)
-        if scores.ndim != 2 or len(scores) != len(sent):
+        if scores.ndim not in (1, 2) or len(scores) != len(sent):
             raise ServerError(f"{self.address} does not answer with one row of {self.output_name} for each example.")
         return scores[: len(inputs)]
 
     def _predict(self, signature: str, inputs: Any) -> Any:
         body = {"signature_name": signature, "inputs": inputs}
-        return self._connection.request(f"{self.address}:predict", body).get("outputs")
+        try:
+            return self._connection.request(f"{self.address}:predict", body).get("outputs")
+        except _NotFoundError as error:
+            # Not a ServerError, since repeating the command would not resume on that version.
+            raise InputError(
+                f"The model changed on the server during this run: {self.address} is no longer served. TF Serving "
+                "keeps only the latest version by default. Start again on the new one, or keep the old one with "
+                "model_version_policy and name it in the address."
+            ) from error
 
 
 def _tensors(described: dict[str, Any]) -> dict[str, TensorInfo]:

@@ -19,6 +19,8 @@ from pc_adv.core.serving import layout
 from pc_adv.core.serving.verification import Request, verify
 from pc_adv.core.victims import Victim
 
+NO_LABEL = -1
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -28,7 +30,8 @@ class Interface:
         name: The name of `serving_default`'s input.
         shape: One example's, with None for an open axis.
         raw: The input of `raw`.
-        prepare: From that input to the model's, in stock operations.
+        prepare: From that input to the model's, and whether each example could be used, in stock operations. It
+            never fails on one example, since a server that batches would fail other clients' requests with it.
         samples: Batches for `serving_default`, on which the export is checked and warmed up.
         raw_sample: A batch of one for `raw`, which is also the stored example of a request.
     """
@@ -36,7 +39,7 @@ class Interface:
     name: str
     shape: tuple[int | None, ...]
     raw: tf.TensorSpec
-    prepare: Callable[[Tensor], Tensor]
+    prepare: Callable[[Tensor], tuple[Tensor, Tensor]]
     samples: list[np.ndarray]
     raw_sample: np.ndarray
 
@@ -52,7 +55,7 @@ def export_saved_model(victim: Victim, base: Path, interface: Interface) -> Path
     requests = [
         Request(layout.DEFAULT_SIGNATURE, interface.name, sample, victim.scores(sample)) for sample in interface.samples
     ]
-    prepared = interface.prepare(tf.constant(interface.raw_sample))
+    prepared, _ = interface.prepare(tf.constant(interface.raw_sample))
     requests.append(Request(layout.RAW_SIGNATURE, interface.raw.name, interface.raw_sample, victim.scores(prepared)))
     description = {**victim.describe(), "class_names": victim.class_names, "points": victim.points}
     description.pop("attacker", None)
@@ -73,10 +76,20 @@ def export_saved_model(victim: Victim, base: Path, interface: Interface) -> Path
 def _archive(victim: Victim, interface: Interface, description: dict[str, Any]) -> keras.export.ExportArchive:
     model: keras.Model = victim.model
 
-    def serve(inputs: Tensor) -> dict[str, Tensor]:
-        scores = ops.cast(model(inputs, training=False), "float32")
+    def answer(scores: Tensor) -> dict[str, Tensor]:
         probabilities = scores if victim.outputs == "probabilities" else ops.softmax(scores)
-        return {"scores": scores, "probabilities": probabilities, "label": tf.argmax(scores, axis=-1)}
+        label = tf.where(tf.reduce_any(tf.math.is_nan(scores), axis=-1), np.int64(NO_LABEL), tf.argmax(scores, axis=-1))
+        return {"scores": scores, "probabilities": probabilities, "label": label}
+
+    def scores_of(inputs: Tensor) -> Tensor:
+        return ops.cast(model(inputs, training=False), "float32")
+
+    def serve(inputs: Tensor) -> dict[str, Tensor]:
+        return answer(scores_of(inputs))
+
+    def serve_raw(raw: Tensor) -> dict[str, Tensor]:
+        inputs, is_usable = interface.prepare(raw)
+        return answer(tf.where(is_usable[:, None], scores_of(inputs), np.nan))
 
     def describe(rows: Tensor) -> dict[str, Tensor]:
         # A server does not hand out `assets.extra`, so a client has no other way to the class names.
@@ -88,7 +101,7 @@ def _archive(victim: Victim, interface: Interface, description: dict[str, Any]) 
     archive.add_variable_collection("weights", model.weights)
     inputs = tf.TensorSpec((None, *interface.shape), tf.float32, name=interface.name)
     archive.add_endpoint(layout.DEFAULT_SIGNATURE, serve, [inputs])
-    archive.add_endpoint(layout.RAW_SIGNATURE, lambda raw: serve(interface.prepare(raw)), [interface.raw])
+    archive.add_endpoint(layout.RAW_SIGNATURE, serve_raw, [interface.raw])
     archive.add_endpoint(layout.DESCRIBE_SIGNATURE, describe, [tf.TensorSpec((None,), tf.int32, name="rows")])
     return archive
 

@@ -62,11 +62,12 @@ class ServedModel:
 
 
 def _choose_output(where: str, outputs: Mapping[str, TensorInfo], wanted: str | None) -> str:
-    fitting = [
-        name
-        for name, tensor in outputs.items()
-        if tensor.is_float and (tensor.shape is None or (len(tensor.shape) == 2 and tensor.shape[1] != 1))
-    ]
+    shapes = {name: tensor.shape for name, tensor in outputs.items() if tensor.is_float}
+    fitting = [name for name, shape in shapes.items() if shape is None or len(shape) in (1, 2)]
+    if not wanted:  # One number an example scores two classes, but beside wider outputs it is more likely a confidence.
+        fitting = [
+            name for name in fitting if (shape := shapes[name]) is None or shape[1:] not in ((), (1,))
+        ] or fitting
     choices = (wanted,) if wanted else fitting if len(fitting) == 1 else _SCORE_NAMES
     chosen = next((name for name in choices if name in fitting), None)
     if not fitting:
