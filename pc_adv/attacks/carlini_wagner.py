@@ -45,7 +45,7 @@ class CarliniWagner(Attack):
     Args:
         steps: Adam's steps in each round.
         rounds: Values of lambda to try.
-        learning_rate: Adam's, in the data's own units.
+        learning_rate: Adam's. It and lambda are for clouds in the unit sphere, and follow the size of any others.
         first_lambda: The search starts here, between 0 and `highest_lambda`. After a round that gave a cloud its
             nearest success so far it bisects upwards, and otherwise downwards.
     """
@@ -87,12 +87,13 @@ class CarliniWagner(Attack):
         """`classes` are those to reach if `targeted`, and otherwise those to leave."""
         count, key = len(clean), (self, ball.channels, victim.precision, targeted)
         run_round = partial(self._round, victim, ball, targeted)
+        units = _units(clean)
         best, record = clean.copy(), np.full(count, np.inf)
         low, lambdas, high = (
             np.full(count, start, np.float32) for start in (0, self.first_lambda, self.highest_lambda)
         )
         for _ in range(self.rounds):
-            found, distances = victim.run_compiled(key, run_round, clean, classes, lambdas)
+            found, distances = victim.run_compiled(key, run_round, clean, classes, lambdas, units)
             nearer = distances < record
             best[nearer], record[nearer] = found[nearer], distances[nearer]
             low, high = np.where(nearer, lambdas, low), np.where(nearer, high, lambdas)
@@ -101,11 +102,19 @@ class CarliniWagner(Attack):
         return Candidates(best, np.full(count, self.rounds * self.steps))
 
     def _round(
-        self, victim: Victim, ball: L2Ball, targeted: bool, clean: Tensor, classes: Tensor, lambdas: Tensor
+        self,
+        victim: Victim,
+        ball: L2Ball,
+        targeted: bool,
+        clean: Tensor,
+        classes: Tensor,
+        lambdas: Tensor,
+        units: Tensor,
     ) -> Tensors:
         """The nearest successful iterate and its distance, which is infinite if there was none."""
         gradient_of = victim.gradient_function(margin, clean.shape[1:], victim.precision)
         sign = 1 if targeted else -1  # The margin against a target is to fall, and that against the truth to rise.
+        unit = by_row(units, clean)
 
         def advance(number: Tensor, state: Tensors) -> Tensors:
             best, record, clouds, *moments = state
@@ -117,12 +126,20 @@ class CarliniWagner(Attack):
             best, record = ops.where(by_row(nearer, best), clouds, best), ops.where(nearer, distance, record)
 
             gradient = ops.where(ops.logical_and(ops.isfinite(gradient), ~by_row(succeeds, clean)), sign * gradient, 0)
-            gradient = ball.free_part(gradient) + by_row(lambdas, clean) * ball.direction(clouds - clean)
+            pull = by_row(lambdas, clean) * ball.direction(clouds - clean)
+            gradient = unit * ball.free_part(gradient) + pull
             terms, age = (gradient, ops.square(gradient)), ops.cast(number, "float32") + 1
             moments = [beta * old + (1 - beta) * new for beta, old, new in zip(_BETAS, moments, terms, strict=True)]
             mean, square = (moment / (1 - ops.power(beta, age)) for beta, moment in zip(_BETAS, moments, strict=True))
-            moved = victim.clip(clouds - self.learning_rate * mean / (ops.sqrt(square) + _ADAM_EPSILON))
+            moved = victim.clip(clouds - unit * self.learning_rate * mean / (ops.sqrt(square) + _ADAM_EPSILON))
             return best, record, moved, *moments
 
         zeros = ops.zeros_like(clean)
         return tuple(ops.fori_loop(0, self.steps, advance, (clean, lambdas * 0 + np.inf, clean, zeros, zeros))[:2])
+
+
+def _units(clouds: np.ndarray) -> np.ndarray:
+    """Each cloud's radius, or exactly 1 if it is about that. In millimetres, steps of 0.01 would get nowhere."""
+    points = clouds[..., :3]
+    radii = np.linalg.norm(points - points.mean(axis=1, keepdims=True), axis=-1).max(axis=1)
+    return np.where((radii == 0) | ((radii > 0.5) & (radii < 2)), 1, radii).astype(np.float32)

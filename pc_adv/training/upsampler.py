@@ -64,6 +64,12 @@ def train_upsampler(
     """Train a new PU-Net, and return its run's folder and card. The last epoch is kept, and a killed run resumes."""
     if training.shape[0] < recipe.patch_points:
         raise InputError(f"{training.name} has only {training.shape[0]} points a cloud. Lower --patch-points.")
+    reach = float(np.median(np.linalg.norm(training.sample(64).inputs(), axis=-1).max(axis=1)))
+    if not 0.1 < reach < 3:
+        raise InputError(
+            f"The clouds of {training.name} reach {reach:.3g} from the origin, but PU-Net's neighbourhoods are sized "
+            "for the unit sphere. Centre each cloud and scale it to a radius of 1."
+        )
     settings = {"recipe": asdict(recipe), "model": {"backbone": "punet"}, "data": training.describe()}
     folder = RunFolder(out) if out else RunFolder.first_usable(Path("runs", "punet"), settings)
     with folder.open(settings, overwrite=overwrite).writing():
