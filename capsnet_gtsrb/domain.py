@@ -7,6 +7,7 @@ from typing import Any
 
 from capsnet_gtsrb.attacks.square import Square
 from capsnet_gtsrb.figures.evaluation import PICTURE_FILE, attack_figure
+from capsnet_gtsrb.fitting import fitted
 from capsnet_gtsrb.training.recipes import usual_ball
 from capsnet_gtsrb.viewing import bounded
 from pc_adv.core.attacks.pgd import ANNEALED
@@ -15,7 +16,7 @@ from pc_adv.core.auditing.run import run_audit
 from pc_adv.core.domains import Domain
 from pc_adv.core.examples import Examples
 from pc_adv.core.threats import NormBall
-from pc_adv.core.victims import Victim
+from pc_adv.core.victims import Victim, as_victim
 
 
 def _explain(settings: dict[str, Any]) -> str:
@@ -26,7 +27,7 @@ def _explain(settings: dict[str, Any]) -> str:
         )
     else:
         change = f"An image may change by {epsilon:.4g} in all (the root of its values' squared changes' sum)."
-    return f"{change} Values stay between {low:g} and {high:g}, and are not rounded to 8 bits."
+    return f"{change} Values stay between {low:g} and {high:g}, and the main figure does not round them."
 
 
 SIGNS = Domain(
@@ -35,7 +36,7 @@ SIGNS = Domain(
     attacks={"square": Square(), "vote": replace(ANNEALED, surrogate="vote")},
     region_search=Square,
     explain=_explain,
-    usual_mistakes="the range of values that the model expects (--bounds), its order of colours",
+    usual_mistakes="the range of values that the model expects (--bounds), its order of colours (--bgr)",
     picture_file=PICTURE_FILE,
     figure=attack_figure,
 )
@@ -55,9 +56,11 @@ def audit(
 ) -> Audit:
     """As `pc_adv.audit`, for images.
 
-    A model without bounds is taken to have 0 and 1. By default each value may change by 8/255 of that range.
+    By default the images are brought to the range that suits the model, and each value may change by 8/255 of it.
+    With a `threat` they stay as they are, and a model without bounds is taken to have 0 and 1.
     """
-    victim = bounded(model)
+    # A threat is in the units of the examples as they are, so those then stay.
+    victim, examples = (bounded(model), examples) if threat else fitted(as_victim(model), examples)
     return run_audit(
         SIGNS,
         victim,

@@ -15,9 +15,9 @@ from pc_adv.core.examples import Examples
 from pc_adv.core.pictures import attack_title
 from pc_adv.core.threats import NormBall
 from pc_adv.core.victims import Victim, as_victim
-from pc_adv.fitting import coordinate_ball
+from pc_adv.data.frames import typical_radius
+from pc_adv.fitting import coordinate_ball, radius_for
 from pc_adv.pictures import PICTURE_FILE, Row, attack_figure
-from pc_adv.training.recipes import PAPER_EPSILON
 
 
 def usual_count(points: int) -> int:
@@ -42,7 +42,15 @@ def _explain(settings: dict[str, Any]) -> str:
     rest = (
         " Further columns, such as normals, stay as they are." if columns > 3 and settings["threat"]["channels"] else ""
     )
-    return f"{move}, in the data's own units. For scale, a normalised cloud has a radius of 1.{rest}"
+    reading = settings.get("reading", {})
+    if reading.get("rescaled"):
+        return f"{move}, after it is centred and rescaled to a radius of 1. That is not in the stored units.{rest}"
+    scale = (
+        f", in which a typical cloud has a radius of {reading['typical_radius']:g}"
+        if "typical_radius" in reading
+        else ""
+    )
+    return f"{move}, in the data's own units{scale}.{rest}"
 
 
 def _figure(clean: Examples, clouds: np.ndarray, answers: np.ndarray, settings: dict[str, Any]) -> Figure:
@@ -55,7 +63,7 @@ CLOUDS = Domain(
     attacks={"patches": Patches(), "cw": CarliniWagner(), "drop": DropPoints(), "add": AddPoints()},
     region_search=Patches,
     explain=_explain,
-    usual_mistakes="which axis is vertical (--up), whether the clouds are centred and scaled as in training",
+    usual_mistakes="which axis is vertical (--up), whether the clouds are centred and scaled (--rescale)",
     picture_file=PICTURE_FILE,
     figure=_figure,
     other_threats=_other_threats,
@@ -78,7 +86,7 @@ def audit(
 
     Args:
         model: A victim, or a Keras model or function that `Victim` takes.
-        threat: By default each coordinate may move by 0.05.
+        threat: By default each coordinate may move by 0.05 of the typical cloud's radius.
         quick: Fewer and shorter attacks.
         out: A folder for `report.html`, `audit.json` and the adversarial clouds. A killed audit resumes from it.
         overwrite: Replace a result that is already in `out`.
@@ -87,8 +95,8 @@ def audit(
     return run_audit(
         CLOUDS,
         as_victim(model),
-        examples,
-        threat or coordinate_ball("inf", PAPER_EPSILON, examples.shape[-1]),
+        examples.noting(typical_radius=typical_radius(examples)),
+        threat or coordinate_ball("inf", radius_for(examples, None), examples.shape[-1]),
         quick=quick,
         seed=seed,
         batch_size=batch_size,

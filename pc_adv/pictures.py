@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pc_adv.core.descriptions import answer_name
 from pc_adv.core.examples import Examples
-from pc_adv.core.pictures import CLEAN, FOOLED, HELD
+from pc_adv.core.pictures import CLEAN, FOOLED, HELD, class_caption
 from pc_adv.core.terminal import printable
 
 PICTURE_FILE = "clouds.png"
@@ -38,7 +39,7 @@ def attack_figure(clean: Examples, attacked: Sequence[Row], title: str) -> Figur
         panels[0].set_ylabel(row.title, fontsize=10)
         for column, axes in enumerate(panels):
             label = row.predictions[column]
-            name = printable(clean.class_names[label] if clean.class_names else f"class {label}")[:24]
+            name = printable(class_caption(label, answer_name(label, clean.class_names)))[:24]
             held = label == clean.labels[column]
             colour = CLEAN if row is rows[0] else HELD if held else FOOLED
             caption = name if row is rows[0] else f"still {name}" if held else f"fooled: {name}"

@@ -15,7 +15,7 @@ def export(model: keras.Model | Victim, base: str | Path) -> Path:
     """Write the next version under `base` for TF Serving, check it, and return its folder.
 
     `serving_default` takes `points`, float32 `[batch, points, 3]`, already centred and scaled, and `raw` does that
-    itself. Both return `scores`, `probabilities` and `label`. Pass a `Victim` if the model's outputs are not logits.
+    itself. Both return `scores`, `probabilities` and `label`.
     """
     backend.require_tensorflow("Export")
     import tensorflow as tf

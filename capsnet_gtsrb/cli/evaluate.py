@@ -4,17 +4,34 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from capsnet_gtsrb.cli.options import DATA_HELP, parse_amount
+from capsnet_gtsrb.cli.options import DATA_HELP, Radius, parse_radius
 from pc_adv.core.commands import options, runner
 
 if TYPE_CHECKING:
     from pc_adv.core.examples import Examples
+    from pc_adv.core.threats import NormBall
     from pc_adv.core.victims import Victim
 
 Data = Annotated[str, typer.Option(help=DATA_HELP + " Its test split is used, or all of it if it has none.")]
 Norm = Annotated[str, typer.Option(help="inf or 2.")]
 Epsilon = Annotated[
-    str | None, typer.Option(metavar="NUMBER", help="The radius, in the model's units. By default 8/255 of its range.")
+    str | None,
+    typer.Option(
+        metavar="NUMBER",
+        help="The radius: N/255 is N grey levels, and a number is in the data's units. 8/255 by default.",
+    ),
+]
+DataRange = Annotated[
+    tuple[float, float] | None,
+    typer.Option(
+        metavar="LOW HIGH", help="The values of black and white in an array file. By default they are found out."
+    ),
+]
+Bgr = Annotated[
+    bool | None,
+    typer.Option(
+        "--bgr/--rgb", show_default=False, help="The order of colours for the model. By default the one that suits it."
+    ),
 ]
 
 
@@ -41,26 +58,36 @@ def evaluate(
     imports: options.Imports = None,
     outputs: options.Outputs = None,
     bounds: options.Bounds = None,
+    data_range: DataRange = None,
+    bgr: Bgr = None,
     classes: options.Classes = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure clean accuracy, and accuracy under one attack."""
-    radius = parse_amount("--epsilon", epsilon)
+    radius = parse_radius(epsilon)
     runner.start_backend()
     import capsnet_gtsrb._api  # noqa: F401
     from capsnet_gtsrb.domain import SIGNS
-    from capsnet_gtsrb.training.recipes import usual_ball
-    from capsnet_gtsrb.viewing import bounded
     from pc_adv.core import evaluation
     from pc_adv.core.commands import evaluations
 
     settings = {"steps": steps, "step_size": step_size, "loss": loss, "restarts": restarts, "targets": targets}
     chosen = evaluations.choose_attack(SIGNS, attack, **settings, draws=draws, queries=queries)
-    victim = bounded(options.open_victim(model, imports, outputs, classes, bounds)).searching_in(precision.lower())
-    threat = usual_ball(victim, norm.lower(), radius) if chosen else None
-    examples = _load(model, victim, data).sample(limit, seed)
+    victim = options.open_victim(model, imports, outputs, classes, bounds).searching_in(precision.lower())
+    victim, examples = _load(model, victim, data, bounds, data_range, bgr)
+    threat = _ball(victim, examples, norm, radius) if chosen else None
+    examples = examples.sample(limit, seed)
     result = evaluation.evaluate(
-        victim, examples, chosen, threat, seed=seed, batch_size=batch_size, out=out, overwrite=overwrite, shard=shard
+        victim,
+        examples,
+        chosen,
+        threat,
+        seed=seed,
+        batch_size=batch_size,
+        out=out,
+        overwrite=overwrite,
+        shard=shard,
+        fallbacks=SIGNS.fallbacks,
     )
     evaluations.report_evaluation(SIGNS, model, result, examples.inputs, examples.class_names, out, shard, as_json)
 
@@ -84,6 +111,8 @@ def audit(
     imports: options.Imports = None,
     outputs: options.Outputs = None,
     bounds: options.Bounds = None,
+    data_range: DataRange = None,
+    bgr: Bgr = None,
     classes: options.Classes = None,
     as_json: options.Json = False,
 ) -> None:
@@ -91,22 +120,21 @@ def audit(
 
     If it is stopped, the same command resumes it.
     """
-    radius = parse_amount("--epsilon", epsilon)
+    radius = parse_radius(epsilon)
     runner.start_backend()
     import capsnet_gtsrb._api  # noqa: F401
     from capsnet_gtsrb.domain import SIGNS
-    from capsnet_gtsrb.training.recipes import usual_ball
-    from capsnet_gtsrb.viewing import bounded
     from pc_adv.core.auditing.run import run_audit
     from pc_adv.core.commands import evaluations
 
     out = evaluations.audit_folder(model, out, shard, min_robust)
-    victim = bounded(options.open_victim(model, imports, outputs, classes, bounds)).searching_in(precision.lower())
-    threat = usual_ball(victim, norm.lower(), radius)
+    victim = options.open_victim(model, imports, outputs, classes, bounds).searching_in(precision.lower())
+    victim, examples = _load(model, victim, data, bounds, data_range, bgr)
+    threat = _ball(victim, examples, norm, radius)
     found = run_audit(
         SIGNS,
         victim,
-        _load(model, victim, data).sample(limit, seed),
+        examples.sample(limit, seed),
         threat,
         quick=quick,
         seed=seed,
@@ -115,8 +143,10 @@ def audit(
         overwrite=overwrite,
         shard=shard,
         command=context.obj,
+        min_robust=min_robust,
+        allow_weak=allow_weak,
     )
-    evaluations.report_audit(SIGNS, found, out, shard, min_robust, allow_weak, as_json)
+    evaluations.report_audit(SIGNS, found, out, shard, as_json)
 
 
 def merge(
@@ -135,12 +165,28 @@ def merge(
     evaluations.merge(SIGNS, folders, out, overwrite, min_robust, allow_weak, as_json)
 
 
-def _load(model: str, victim: "Victim", data: str) -> "Examples":
-    """The data with the model's image size, range and labels."""
-    from capsnet_gtsrb.data.datasets import load_data
-    from capsnet_gtsrb.viewing import image_shape
+def _load(
+    model: str,
+    victim: "Victim",
+    data: str,
+    bounds: tuple[float, float] | None,
+    data_range: tuple[float, float] | None,
+    bgr: bool | None,
+) -> tuple["Victim", "Examples"]:
+    """The data as the model takes it. It is refused if no reading is clearly right, unless the user has chosen one."""
+    from capsnet_gtsrb.fitting import load_for
     from pc_adv.core.commands.evaluations import warn_of_training_data
+    from pc_adv.core.environment import announce_device
 
-    examples = load_data(data, shape=image_shape(victim), bounds=victim.bounds).relabelled(victim.class_names)
+    insist = bounds is None and data_range is None and bgr is None
+    victim, examples = load_for(victim, data, data_range=data_range, bgr=bgr, insist=insist)
     warn_of_training_data(model, examples)
-    return examples
+    announce_device()
+    return victim, examples
+
+
+def _ball(victim: "Victim", examples: "Examples", norm: str, radius: Radius | None) -> "NormBall":
+    from capsnet_gtsrb.training.recipes import usual_ball
+
+    epsilon = radius.in_units_of(examples.reading["bounds"], examples.reading["data_range"]) if radius else None
+    return usual_ball(victim, norm.lower(), epsilon)

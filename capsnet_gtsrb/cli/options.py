@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,6 +46,24 @@ def parse_amount(flag: str, text: str | None) -> float | None:
         return None if text is None else float(Fraction(text.replace(" ", "")))
     except (ValueError, ZeroDivisionError, OverflowError) as error:
         raise InputError(f"{flag} must be a number such as 0.03 or a fraction such as 8/255, not {text!r}.") from error
+
+
+@dataclass(frozen=True)
+class Radius:
+    """An `--epsilon`. One written over 255 counts grey levels, whatever the range of values."""
+
+    amount: float
+    counts_levels: bool
+
+    def in_units_of(self, bounds: Sequence[float], data_range: Sequence[float] | None = None) -> float:
+        """For a model with these bounds. A plain number is in the units of the data, where those are others."""
+        model_span, data_span = (high - low for low, high in (bounds, data_range or bounds))
+        return self.amount * (model_span / (1 if self.counts_levels else data_span))
+
+
+def parse_radius(text: str | None) -> Radius | None:
+    amount = parse_amount("--epsilon", text)
+    return None if amount is None else Radius(amount, re.search(r"/\s*255\s*$", str(text)) is not None)
 
 
 def parse_crop(text: str | None) -> tuple[int, int, int, int] | None:

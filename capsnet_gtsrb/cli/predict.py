@@ -31,6 +31,11 @@ def predict(
 
     victim = options.open_victim(model, imports, outputs, classes, bounds)
     shape = image_shape(victim)
+    # Without labels a range cannot be tried out, so one that is only assumed is shown.
+    assumed = {} if victim.bounds else {"range": "0 to 1"}
     classify_files(
-        victim, files, lambda file: (to_inputs(api.read_image(file, shape, crop=box), victim.bounds), {}), as_json
+        victim,
+        files,
+        lambda file: [(to_inputs(api.read_image(file, shape, crop=box), victim.bounds), assumed)],
+        as_json,
     )

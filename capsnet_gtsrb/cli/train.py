@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from capsnet_gtsrb.cli.options import DATA_HELP, parse_amount
+from capsnet_gtsrb.cli.options import DATA_HELP, parse_radius
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.errors import InputError
 
@@ -44,7 +44,8 @@ def train(
 
     If it is stopped, the same command resumes it from its last epoch.
     """
-    changes = options.given(epochs=epochs, epsilon=parse_amount("--epsilon", epsilon), norm=norm and norm.lower())
+    radius = parse_radius(epsilon)
+    changes = options.given(epochs=epochs, epsilon=radius and radius.amount, norm=norm and norm.lower())
     changes |= options.given(
         steps=steps, step_size=step_size, batch_size=batch_size, learning_rate=learning_rate, seed=seed
     )
@@ -68,8 +69,11 @@ def train(
     if start:
         with devices:
             victim = bounded(options.open_victim(start, imports, outputs, classes, bounds))
-        radius = {"epsilon": usual_ball(victim).epsilon} if recipe == "tune" else {}
-        resolved = api.get_recipe(kind_of(victim.model) or "vgg", recipe, **radius | changes)
+        if radius or recipe == "tune":
+            changes["epsilon"] = usual_ball(
+                victim, epsilon=radius.in_units_of(victim.bounds or (0, 1)) if radius else None
+            ).epsilon
+        resolved = api.get_recipe(kind_of(victim.model) or "vgg", recipe, **changes)
         training, test = api.load_splits(data, shape=image_shape(victim), bounds=victim.bounds)
     else:
         stored = settings.get("model", {})

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from pc_adv.core.descriptions import answer_name
 from pc_adv.core.errors import InputError
 
 GTSRB_CLASSES = (
@@ -54,7 +55,7 @@ GTSRB_CLASSES = (
 
 def class_name(label: int, names: Sequence[str] | None) -> str:
     """The class's name, or its number if the model has no names."""
-    return names[label] if names else f"class {label}"
+    return answer_name(label, names)
 
 
 def find_class(wanted: str | int, names: Sequence[str] | None, count: int) -> int:

@@ -12,8 +12,8 @@ from capsnet_gtsrb.data import gtsrb
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
 from capsnet_gtsrb.data.images import IMAGE_SUFFIXES, SIGN_SHAPE, from_picture, read_image, to_inputs, to_picture
 from capsnet_gtsrb.data.pickles import read_pickle, tracks_by_position
-from pc_adv.core.arrays import ARRAY_SUFFIXES, allocate, read_arrays
-from pc_adv.core.class_folders import ClassFile, inside_wrapper, list_class_files
+from pc_adv.core.arrays import ARRAY_SUFFIXES, allocate, paired_data_file, read_arrays
+from pc_adv.core.class_folders import ClassFile, class_folder_names, inside_wrapper, list_class_files
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
 from pc_adv.core.sources import Source
@@ -49,6 +49,15 @@ def load_splits(
     return _find(source, _Reader(shape, bounds)).training_and_test(source)
 
 
+def is_stored_as_arrays(path: Path) -> bool:
+    """Whether the values are whatever the user stored, and not 8-bit pictures."""
+    return (path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES) or paired_data_file(path) is not None
+
+
+class _Signs(Examples):
+    usual_orders = {"GTSRB": GTSRB_CLASSES}  # noqa: RUF012
+
+
 @dataclass(frozen=True)
 class _Reader:
     """Turns images into examples of one shape and range."""
@@ -63,7 +72,7 @@ class _Reader:
         frames = [_FRAME_NAME.fullmatch(path.stem) for path in paths]
         tracks = np.array([int(frame[1]) for frame in frames if frame]) if all(frames) else None
         inputs = self._collect(paths, lambda path: read_image(path, self.shape))
-        return Examples(inputs, labels, groups=tracks, **description)
+        return _Signs(inputs, labels, groups=tracks, **description)
 
     def pickles(self, paths: Sequence[Path], *, for_training: bool = False) -> Examples:
         parts = [read_pickle(path) for path in paths]
@@ -76,17 +85,18 @@ class _Reader:
                 f"Warning: {paths[0].parent} is shuffled, so validation cannot hold out whole tracks and will flatter."
             )
         groups = np.concatenate(known) if len(known) == len(parts) else None
-        return Examples(inputs, np.concatenate([labels for _, labels in parts]), groups=groups, **_AS_GTSRB)
+        return _Signs(inputs, np.concatenate([labels for _, labels in parts]), groups=groups, **_AS_GTSRB)
 
     def class_folders(self, root: Path, files: list[ClassFile], split: str | None) -> Examples:
         """Folders that are all numbered give the labels themselves. Any others are classes in order of name."""
         folders = sorted({file.class_name for file in files})
-        numbered = all(map(str.isdecimal, folders))
+        numbered = all(name.isdecimal() and int(name) < 100_000 for name in folders)  # Larger ones are codes.
         labels = {name: int(name) if numbered else number for number, name in enumerate(folders)}
         is_gtsrb = numbered and sorted(labels.values()) == list(range(len(GTSRB_CLASSES)))
         names = GTSRB_CLASSES if is_gtsrb else None if numbered else folders
         listing = [(file.path, labels[file.class_name]) for file in files if file.split == split]
-        return self.files(listing, class_names=names, name=root.resolve().name)
+        every_folder = dict.fromkeys(class_folder_names(root), -1) | labels
+        return self.files(listing, class_names=names, name=root.resolve().name, folders=every_folder)
 
     def _collect(self, items: Sequence[Any], read: Callable[[Any], np.ndarray]) -> np.ndarray:
         inputs, problems = allocate((len(items), *self.shape)), []
@@ -106,8 +116,8 @@ def _find(source: str | Path, reader: _Reader) -> Source:
     path = Path(source)
     if not path.exists() and str(source).lower() == "gtsrb":
         return _official(reader, lambda split: [download.fetch() for download in gtsrb.DOWNLOADS[split]])
-    if path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES:
-        return Source(lambda _: _read_lone_file(path), frozenset())
+    if is_stored_as_arrays(path):
+        return Source(lambda _: _read_lone_file(paired_data_file(path) or path), frozenset())
     if path.is_file() and path.suffix.lower() in (".p", ".pkl", ".pickle"):
         return Source(lambda _: reader.pickles([path], for_training=True), frozenset())
     if path.is_dir() and (found := _in_folder(path, reader)):
@@ -151,4 +161,4 @@ def _read_lone_file(path: Path) -> Examples:
     images, labels, class_names = read_arrays([path])
     if images.ndim != 4 or images.shape[-1] not in (1, 3):
         raise InputError(f"{path}: data must be [examples, height, width, 3 or 1], not {list(images.shape)}.")
-    return Examples(images, labels, class_names=class_names, name=path.name)
+    return _Signs(images, labels, class_names=class_names, name=path.name)

@@ -55,7 +55,8 @@ def compare_attacks(
         for name, victim in victims.items():
             for title in ("CapsAttack", *_RIVALS):
                 measure = partial(_attack_all, bounded(victim), samples[name], title, attack, target, seed)
-                summaries[name][title] = _summarise(records.cell(f"{name}/{title}", measure))
+                key = f"{name}/{title}" + (f" from {Square().first_share}" if title == "Square" else "")
+                summaries[name][title] = _summarise(records.cell(key, measure))
                 update(advance=1)
     return summaries
 

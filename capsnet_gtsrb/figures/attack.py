@@ -13,7 +13,7 @@ from capsnet_gtsrb.attacks.capsattack import Trace
 from capsnet_gtsrb.attacks.verdict import milestones
 from capsnet_gtsrb.data.classes import class_name
 from capsnet_gtsrb.figures import panels
-from pc_adv.core.pictures import CLEAN, FOOLED, HELD, save_figure
+from pc_adv.core.pictures import CLEAN, FOOLED, HELD, class_caption, save_figure
 
 _BAR_CLASSES = 5
 
@@ -29,7 +29,7 @@ def draw_attack(path: Path, trace: Trace, report: dict[str, Any], class_names: S
     figure.suptitle(panels.plain(title, 120))
     top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     original, adversarial, difference = top.subplots(1, 3)
-    before, after = (panels.class_caption(report[f"{at}_label"], report[f"{at}_name"]) for at in ("original", "final"))
+    before, after = (class_caption(report[f"{at}_label"], report[f"{at}_name"]) for at in ("original", "final"))
     panels.show_image(original, clean.image, "Clean\n" + panels.plain(before, 44, 1), CLEAN)
     colour = HELD if report["final_label"] == report["original_label"] else FOOLED
     panels.show_image(adversarial, final.image, "Adversarial\n" + panels.plain(after, 44, 1), colour)
@@ -71,7 +71,7 @@ def _draw_probabilities(axes: Axes, trace: Trace, d_max: float, class_names: Seq
         positions = np.arange(len(labels)) - 0.4 + (number + 0.5) * height
         legend = f"{title} (iteration {iterate.iteration})" if iterate.iteration else title
         axes.barh(positions, iterate.probabilities[labels], height, color=panels.model_colour(number), label=legend)
-    captions = {label: panels.class_caption(label, class_name(label, class_names)) for label in labels}
+    captions = {label: class_caption(label, class_name(label, class_names)) for label in labels}
     names = [("Target: " if label == trace.target else "") + caption for label, caption in captions.items()]
     axes.set_yticks(range(len(labels)), [panels.plain(name) for name in names], fontsize=9)
     axes.set(xlabel="Probability", ylim=(len(labels) - 0.5, -0.5))

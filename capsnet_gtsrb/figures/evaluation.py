@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from capsnet_gtsrb.data.classes import class_name
-from capsnet_gtsrb.figures.panels import class_caption, magnified_change, plain, show_image
+from capsnet_gtsrb.figures.panels import magnified_change, plain, show_image
 from pc_adv.core.examples import Examples
-from pc_adv.core.pictures import CLEAN, FOOLED, HELD, attack_title
+from pc_adv.core.pictures import CLEAN, FOOLED, HELD, attack_title, class_caption
 
 PICTURE_FILE = "signs.png"
 
@@ -24,6 +24,8 @@ def attack_figure(examples: Examples, images: np.ndarray, answers: np.ndarray, s
         truth, given = (class_caption(own, class_name(own, examples.class_names)) for own in (label, answer))
         caption = f"{'still' if answer == label else 'fooled:'} {given}"
         clean, attacked = (np.clip((image - low) / (high - low), 0, 1) for image in (clean, attacked))
+        if settings.get("reading", {}).get("bgr"):
+            clean, attacked = clean[..., ::-1], attacked[..., ::-1]
         show_image(panels[0], clean, plain(truth, 22), CLEAN)
         show_image(panels[1], attacked, plain(caption, 22), HELD if answer == label else FOOLED)
         show_image(panels[2], magnified_change(clean, attacked))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from matplotlib.axes import Axes
 
-from pc_adv.core.fonts import can_draw, drawable
+from pc_adv.core.fonts import drawable
 from pc_adv.core.terminal import printable
 
 MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -16,11 +16,6 @@ def plain(text: str, width: int = 26, lines: int = 2) -> str:
     """A user's name, wrapped, and safe from being read as mathematics."""
     wrapped = textwrap.fill(drawable(printable(text)), width, max_lines=lines, placeholder="...")
     return wrapped.replace("$", r"\$")
-
-
-def class_caption(label: int, name: str) -> str:
-    """A class's name, or its number if no font has that script."""
-    return name if can_draw(printable(name)) else f"class {label}"
 
 
 def show_image(axes: Axes, image: np.ndarray, title: str = "", colour: str = "black") -> None:

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from capsnet_gtsrb.experiments.capsattack import Attacks, cost_of_success
 from capsnet_gtsrb.figures import panels
-from pc_adv.core.pictures import FOOLED, HELD, save_figure
+from pc_adv.core.pictures import FOOLED, HELD, class_caption, save_figure
 from pc_adv.core.results import interval
 
 _AMOUNT_TITLES = {
@@ -30,7 +30,7 @@ def draw_views(path: Path, views: dict[str, np.ndarray], answers: dict[str, list
         row[0].set_ylabel(panels.plain(model[-36:], 18), rotation=0, ha="right", va="center")
         for axes, answer in zip(row, own, strict=True):
             held = answer["label"] == own[0]["label"]
-            name = panels.class_caption(answer["label"], answer["name"])
+            name = class_caption(answer["label"], answer["name"])
             caption = f"{panels.plain(name, 32, 1)}\n{answer['probability']:.1%}{'' if held else ', changed'}"
             axes.text(0.5, 0.5, caption, color=HELD if held else FOOLED, ha="center", va="center", fontsize=9)
             axes.set(xticks=[], yticks=[], frame_on=False)

@@ -13,7 +13,7 @@ from pc_adv.core.dense_block import DenseBlock
 from pc_adv.core.errors import InputError, require_choice
 from pc_adv.core.fast_path import SurrogatePath, has_fast_path
 from pc_adv.core.smoothing import temperature_at
-from pc_adv.pooling.feature_map import FastPooling, FeatureMap
+from pc_adv.pooling.feature_map import FastPooling
 from pc_adv.pooling.registry import describe_pooling, make_pooling
 
 

@@ -91,7 +91,7 @@ def defend(
     restorer = None if upsampler.lower() == "none" else api.load_model(upsampler)
     defended = DUPNet(bare, restorer, neighbours=neighbours, alpha=alpha)
     defended.get_config()  # Refuses now what could not be saved later.
-    test = load_for_model(model, api.Victim(defended), data, points, up, variant).sample(limit, seed)
+    test = load_for_model(model, api.Victim(defended), data, points, up, variant)[1].sample(limit, seed)
     cards = {"classifier": read_card(model), "upsampler": None if restorer is None else read_card(upsampler)}
     stored = store_defended(defended, cards, test, test.sample(attack_limit, seed), seed, out, overwrite)
     display.print_run(out, summary_of(*stored), as_json)

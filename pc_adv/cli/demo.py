@@ -54,7 +54,7 @@ def run_demo(
     if recipe.epsilon:
         jobs[_PLAIN] = (replace(recipe, name="plain", epsilon=0.0, jitter=get_recipe("plain").jitter), twin, True)
 
-    threat = threat_for_testing(recipe, training.shape)
+    threat = threat_for_testing(recipe, training)
     victims, results = {}, {}
     for title, (settings, folder, replaces) in jobs.items():
         tell(f"{title}:")

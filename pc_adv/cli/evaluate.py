@@ -4,13 +4,16 @@ from typing import Annotated
 
 import typer
 
-from pc_adv.cli.options import FolderUp, Points, TestData, Variant, load_for_model
+from pc_adv.cli.options import Points, Rescale, TestData, TestUp, Variant, load_for_model
 from pc_adv.core.commands import options, runner
 from pc_adv.core.errors import InputError
 
 Norm = Annotated[str, typer.Option(help="inf, or 2 for the length of the whole cloud's change.")]
 Rotate = Annotated[bool, typer.Option("--rotate", help="First turn each cloud about the vertical, at random.")]
-Epsilon = Annotated[float, typer.Option(min=0, help="The radius, in the data's own units.")]
+Epsilon = Annotated[
+    float | None,
+    typer.Option(min=0, help="The radius, in the data's units. By default 0.05 of the typical cloud's radius."),
+]
 
 
 def evaluate(
@@ -20,7 +23,7 @@ def evaluate(
         str, typer.Option(help=options.attacks_help("patches. With --norm 2: cw. Other threats: drop, add"))
     ] = "pgd",
     norm: Norm = "inf",
-    epsilon: Epsilon = 0.05,
+    epsilon: Epsilon = None,
     steps: options.Steps = None,
     step_size: options.StepSize = None,
     loss: options.Loss = None,
@@ -33,7 +36,8 @@ def evaluate(
     limit: options.Limit = None,
     points: Points = None,
     rotate: Rotate = False,
-    up: FolderUp = None,
+    up: TestUp = None,
+    rescale: Rescale = None,
     variant: Variant = None,
     batch_size: options.BatchSize = 32,
     precision: options.Precision = "float32",
@@ -54,7 +58,7 @@ def evaluate(
     from pc_adv.core.commands import evaluations
     from pc_adv.core.threats import Threat
     from pc_adv.domain import CLOUDS, usual_count
-    from pc_adv.fitting import coordinate_ball, rotated
+    from pc_adv.fitting import coordinate_ball, radius_for, rotated
 
     settings = {"steps": steps, "step_size": step_size, "loss": loss, "restarts": restarts, "targets": targets}
     chosen = evaluations.choose_attack(CLOUDS, attack, **settings, draws=draws, queries=queries)
@@ -62,13 +66,23 @@ def evaluate(
         raise InputError("--count is for --attack drop and --attack add.")
     victim = options.open_victim(model, imports, outputs, classes, bounds).searching_in(precision.lower())
     victim = victim.oblivious() if oblivious else victim
-    examples = load_for_model(model, victim, data, points, up, variant)
+    victim, examples = load_for_model(model, victim, data, points, up, variant, rescale)
+    epsilon = radius_for(examples, epsilon)
     examples = (rotated(examples, seed) if rotate else examples).sample(limit, seed)
     ball, count = coordinate_ball(norm.lower(), epsilon, examples.shape[1]), count or usual_count(examples.shape[0])
     threats: dict[str, Threat] = {"drop": DroppedPoints(count), "add": AddedPoints(count, epsilon)}
     threat = threats.get(attack.lower(), ball) if chosen else None
     result = api.evaluate(
-        victim, examples, chosen, threat, seed=seed, batch_size=batch_size, out=out, overwrite=overwrite, shard=shard
+        victim,
+        examples,
+        chosen,
+        threat,
+        seed=seed,
+        batch_size=batch_size,
+        out=out,
+        overwrite=overwrite,
+        shard=shard,
+        fallbacks=CLOUDS.fallbacks,
     )
     evaluations.report_evaluation(CLOUDS, model, result, examples.inputs, examples.class_names, out, shard, as_json)
 
@@ -78,7 +92,7 @@ def audit(
     model: options.Model,
     data: TestData,
     norm: Norm = "inf",
-    epsilon: Epsilon = 0.05,
+    epsilon: Epsilon = None,
     limit: options.Limit = None,
     quick: options.Quick = False,
     oblivious: options.Oblivious = False,
@@ -86,7 +100,8 @@ def audit(
     allow_weak: options.AllowWeak = False,
     points: Points = None,
     rotate: Rotate = False,
-    up: FolderUp = None,
+    up: TestUp = None,
+    rescale: Rescale = None,
     variant: Variant = None,
     batch_size: options.BatchSize = 32,
     precision: options.Precision = "float32",
@@ -109,12 +124,13 @@ def audit(
     from pc_adv.core.auditing.run import run_audit
     from pc_adv.core.commands import evaluations
     from pc_adv.domain import CLOUDS
-    from pc_adv.fitting import coordinate_ball, rotated
+    from pc_adv.fitting import coordinate_ball, radius_for, rotated
 
     out = evaluations.audit_folder(model, out, shard, min_robust)
     victim = options.open_victim(model, imports, outputs, classes, bounds).searching_in(precision.lower())
     victim = victim.oblivious() if oblivious else victim
-    examples = load_for_model(model, victim, data, points, up, variant)
+    victim, examples = load_for_model(model, victim, data, points, up, variant, rescale)
+    epsilon = radius_for(examples, epsilon)
     examples = (rotated(examples, seed) if rotate else examples).sample(limit, seed)
     found = run_audit(
         CLOUDS,
@@ -128,8 +144,10 @@ def audit(
         overwrite=overwrite,
         shard=shard,
         command=context.obj,
+        min_robust=min_robust,
+        allow_weak=allow_weak,
     )
-    evaluations.report_audit(CLOUDS, found, out, shard, min_robust, allow_weak, as_json)
+    evaluations.report_audit(CLOUDS, found, out, shard, as_json)
 
 
 def merge(

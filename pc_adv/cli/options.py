@@ -18,24 +18,52 @@ Points = Annotated[
 ]
 FolderUp = Annotated[
     str | None,
+    typer.Option(metavar="AXIS", help="The data's vertical axis: z for Princeton's meshes, else y, by default."),
+]
+TestUp = Annotated[
+    str | None,
     typer.Option(
-        metavar="AXIS",
-        help="The vertical axis of files in class folders: z for Princeton's meshes, else y, by default.",
+        metavar="AXIS", help="The axis to turn to Y: x, y, z, -x and so on. By default the one that suits the model."
+    ),
+]
+Rescale = Annotated[
+    bool | None,
+    typer.Option(
+        "--rescale/--no-rescale",
+        show_default=False,
+        help="Whether to centre each cloud and scale it to a radius of 1. By default whichever suits the model.",
     ),
 ]
 Variant = Annotated[
     str | None,
-    typer.Option(help="ScanObjectNN's: obj_bg (the default), obj_only, pb_t25, pb_t25_r, pb_t50_r or pb_t50_rs."),
+    typer.Option(
+        help="ScanObjectNN's: obj_bg (the default), obj_only, pb_t25, pb_t25_r, pb_t50_r or pb_t50_rs. "
+        "Resampled ModelNet's: modelnet40 or modelnet10."
+    ),
 ]
 
 
 def load_for_model(
-    model: str, victim: "Victim", data: str, points: int | None, up: str | None, variant: str | None
-) -> "Examples":
-    """The data as the model takes it, with a warning if it was trained on it."""
+    model: str,
+    victim: "Victim",
+    data: str,
+    points: int | None,
+    up: str | None,
+    variant: str | None,
+    rescale: bool | None = None,
+) -> tuple["Victim", "Examples"]:
+    """The data as the model takes it, with a warning if it was trained on it.
+
+    It is refused if no reading is clearly right, unless the user has chosen one.
+    """
     from pc_adv.core.commands.evaluations import warn_of_training_data
+    from pc_adv.core.environment import announce_device
     from pc_adv.fitting import load_for
 
-    examples = load_for(victim, data, points=points, up=up and up.lower(), variant=variant)
+    insist = up is None and rescale is None
+    victim, examples = load_for(
+        victim, data, points=points, up=up and up.lower(), variant=variant, rescale=rescale, insist=insist
+    )
     warn_of_training_data(model, examples)
-    return examples
+    announce_device()
+    return victim, examples

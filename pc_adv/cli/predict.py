@@ -1,6 +1,5 @@
 """`pc-adv predict`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,12 +15,17 @@ if TYPE_CHECKING:
 def predict(
     model: options.Model,
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="OFF, PLY, PCD, OBJ, STL, XYZ, TXT, CSV or NPY files.")
+        list[str],
+        typer.Argument(metavar="FILE...", help="OFF, PLY, OBJ, STL, glTF, PCD, LAS, LAZ, BIN, NPY or text tables."),
     ],
     up: Annotated[
         str | None,
-        typer.Option(metavar="AXIS", help="The files' vertical axis: y (the default), z or x, or -y and so on."),
+        typer.Option(
+            metavar="AXIS",
+            help="The files' vertical axis: y, z, x, -y and so on. By default y, or z if the model is surer.",
+        ),
     ] = None,
+    rescale: Annotated[bool, typer.Option(help="Centre each cloud, and scale it to a radius of 1.")] = True,
     points: Annotated[int | None, typer.Option(min=2, help="Points to sample. By default the model's own.")] = None,
     seed: options.Seed = 0,
     imports: options.Imports = None,
@@ -36,22 +40,29 @@ def predict(
     runner.start_backend()
     import pc_adv._api as api
     from pc_adv.core.errors import require_choice
-    from pc_adv.data.datasets import PAPER_POINTS
+    from pc_adv.data.cloud_files import turned
+    from pc_adv.data.datasets import PAPER_POINTS, require_points
     from pc_adv.data.geometry import UP_AXES
-    from pc_adv.fitting import cloud_shape
+    from pc_adv.fitting import cloud_shape, columns_taken
+    from pc_adv.upright import AXES, expects_y_up, likeliest_axes
 
-    axis = (up or "y").lower()
-    require_choice("--up", axis, UP_AXES)
+    require_choice("--up", (up or "y").lower(), UP_AXES)
     victim = options.open_victim(model, imports, outputs, classes)
+    axes = (up.lower(),) if up else AXES if expects_y_up(victim) else ("y",)
     fixed_points, _ = cloud_shape(victim)
     count = points or fixed_points or victim.points or PAPER_POINTS
+    require_points(count)
+    request: dict[str, Any] = {"seed": seed, "fill": fixed_points is not None, "columns": columns_taken(victim) or 3}
 
-    def read(file: str) -> tuple["np.ndarray", dict[str, Any]]:
-        cloud = api.read_cloud(file, count, up=axis, seed=seed, fill=fixed_points is not None)
-        if up is None and Path(file).suffix.lower() == ".off":
-            tell(f"{file}: Y is taken as the vertical axis. ModelNet's OFF meshes need --up z.")
+    def read(file: str) -> list[tuple["np.ndarray", dict[str, Any]]]:
+        cloud = api.read_cloud(file, count, **request)
         if cloud.dropped:
             tell(f"{file}: dropped {cloud.dropped:,} NaN or infinite points.")
-        return cloud.points, {"points": len(cloud.points), "dropped_points": cloud.dropped}
+        if cloud.size and cloud.size < count:
+            repeated = ", so they are repeated" if fixed_points else ""
+            tell(f"{file}: it has only {cloud.size:,} of the {count:,} points wanted{repeated}.")
+        shown = cloud.points if rescale else cloud.sample(count, **request)
+        details = {"points": len(shown), "dropped_points": cloud.dropped}
+        return [(turned(shown, axis), details | {"up": axis}) for axis in axes]
 
-    classify_files(victim, files, read, as_json)
+    classify_files(victim, files, read, as_json, likeliest_axes if len(axes) > 1 else None)

@@ -43,7 +43,10 @@ def train(
         int | None, typer.Option(min=2, help="Points a cloud. By default 1024; all, for a lone file.")
     ] = None,
     epsilon: Annotated[
-        float | None, typer.Option(min=0, help="The attack's radius; 0 trains plainly." + options.FROM_RECIPE)
+        float | None,
+        typer.Option(
+            min=0, help="The attack's radius; 0 trains plainly. By default the recipe's, scaled to the clouds."
+        ),
     ] = None,
     norm: options.TrainingNorm = None,
     steps: options.TrainingSteps = None,
@@ -123,10 +126,14 @@ def train(
         build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.
         columns = 3
 
-    splits = api.load_splits(data or "shapes", points=points or usual_points, up=up and up.lower(), variant=variant)
+    splits = api.load_splits(
+        data or "shapes", points=points or usual_points, up=up and up.lower(), variant=variant, columns=columns
+    )
     training, test = (examples.cropped(slice(None), slice(columns)) for examples in splits)
     if points and training.shape[0] < points:
         raise InputError(f"--points is {points}, but {data} has only {training.shape[0]} a cloud. Lower it.")
+    if epsilon is None and not stored:
+        resolved = resolved.sized_for(training)
 
     if is_demo:
         demo.run_demo(architecture, training, test.sample(limit, resolved.seed), resolved, out, overwrite, as_json)

@@ -35,7 +35,7 @@ def list_class_files(
 
     Args:
         kind: What files with these `suffixes` are called in a message.
-        listed: Each file's split by its stem, where lists give it.
+        listed: Each file's split by its stem in lower case, where lists give it.
     """
     files, skipped = [], []
     # A class or split is often a link to a folder elsewhere, and rglob follows only a link that it starts from.
@@ -43,7 +43,7 @@ def list_class_files(
     found = {*root.glob("*/*"), *(path for start in starts for path in start.rglob("*"))}
     for path in sorted(path for path in found if path.is_file() and is_visible(path.relative_to(root))):
         first, *deeper = path.relative_to(root).parts[:-1]
-        if path.suffix.lower() not in suffixes or path.stem.lower() in _NOTES:
+        if path.suffix.lower() not in suffixes or path.stem.lower() in _NOTES or _is_gltf_buffer(path):
             skipped.append(path)
         elif first.lower() in _SPLIT_FOLDERS:
             if not deeper:
@@ -51,14 +51,26 @@ def list_class_files(
             files.append(ClassFile(path, deeper[0], _SPLIT_FOLDERS[first.lower()]))
         elif not listed:
             files.append(ClassFile(path, first, _SPLIT_FOLDERS.get(deeper[0].lower()) if deeper else None))
-        elif path.stem in listed:
-            files.append(ClassFile(path, first, listed[path.stem]))
+        elif path.stem.casefold() in listed:
+            files.append(ClassFile(path, first, listed[path.stem.casefold()]))
     if files and skipped:
         tell(f"Left out {len(skipped)} files that are not {kind}, such as {skipped[0]}.")
     loose = [file for file in files if file.split is None]
     if loose and len(loose) < len(files):
         raise InputError(f"{loose[0].path} is in no train or test folder, while other files are. Move it into one.")
     return files
+
+
+def class_folder_names(root: Path) -> list[str]:
+    """Every class folder's name, even if it is empty."""
+    tops = [*root.glob("*/")]
+    splits = [top for top in tops if top.name.lower() in _SPLIT_FOLDERS]
+    folders = [folder for split in splits for folder in split.glob("*/")] if splits else tops
+    return sorted({folder.name for folder in folders if is_visible(Path(folder.name))})
+
+
+def _is_gltf_buffer(path: Path) -> bool:
+    return path.suffix.lower() == ".bin" and path.with_suffix(".gltf").exists()
 
 
 def inside_wrapper(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """Stored settings and figures in words. Importing this does not load TensorFlow."""
 
+from collections.abc import Sequence
 from typing import Any
 
 _TITLES = {"cw": "C&W", "simba": "SimBA", "square": "Square", "patches": "Patch search", "evolution": "Evolution"}
@@ -53,3 +54,25 @@ def describe_attacker(model: dict[str, Any]) -> str | None:
 
 def describe_accuracy(accuracy: float, interval: list[float]) -> str:
     return f"{accuracy:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
+
+
+def answer_name(label: int, class_names: Sequence[str] | None) -> str:
+    """A class's name, or its number if it has none. A negative label stands for NaN scores."""
+    if label < 0:
+        return "no answer (NaN)"
+    return class_names[label] if class_names and label < len(class_names) else f"class {label}"
+
+
+def remarks_on(summary: dict[str, Any]) -> list[str]:
+    """What a reader of a result's figures must also know: how the data was read, and what NaN and rounding did."""
+    settings, remarks = summary["settings"], []
+    if reading := settings.get("reading"):
+        remarks.append(f"The data is read with {', '.join(filter(None, map(reading.get, ('words', 'class_order'))))}.")
+    if summary.get("nan_examples"):
+        remarks.append(f"The scores are NaN or infinite on {summary['nan_examples']:,} examples, which count as wrong.")
+    if "rounded_accuracy" in summary:
+        accuracy = describe_accuracy(summary["rounded_accuracy"], summary["rounded_interval"])
+        remarks.append(f"With the attacked images rounded to 8 bits, {accuracy} hold.")
+    if settings.get("hides_gradients"):
+        remarks.append("Some examples have no gradient, so the figure is weak evidence. An audit says more.")
+    return remarks

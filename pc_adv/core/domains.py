@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pc_adv.core.attacks.base import Attack
+from pc_adv.core.attacks.estimation import SPSA
 from pc_adv.core.attacks.random_search import RegionSearch
 from pc_adv.core.examples import Examples
 from pc_adv.core.pictures import one_of_each_class
@@ -44,6 +45,11 @@ class Domain:
     picture_file: str
     figure: Callable[[Examples, np.ndarray, np.ndarray, dict[str, Any]], Figure]
     other_threats: Callable[[Victim, tuple[int, ...], NormBall, bool], OtherThreats] = lambda *_: {}
+
+    @property
+    def fallbacks(self) -> tuple[Attack, ...]:
+        """What follows a gradient attack where some examples have no gradient."""
+        return self.region_search(), SPSA()
 
     def stored_figure(
         self, folder: Path, result: Result, clean_rows: CleanRows, class_names: Sequence[str] | None

@@ -14,8 +14,15 @@ class ServerError(InputError):
     """A server failed us. Whatever was finished before is kept."""
 
 
-class UndeclaredProbabilitiesError(InputError):
-    """Scores that sum to 1 were declared as logits."""
+class SeveralOutputsError(InputError):
+    """More than one of a model's outputs could hold its scores."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(
+            "It is unclear which of the model's outputs holds the scores. "
+            f"Add #output=NAME to its name, or give Victim an output, with one of: {', '.join(names)}."
+        )
+        self.names = names
 
 
 class NoGradientError(InputError):

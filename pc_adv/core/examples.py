@@ -3,8 +3,9 @@
 import copy
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,10 +23,15 @@ class Examples:
         terms: The data's credit and terms of use, which go on a trained model's card.
         groups: `[examples]`. Near-copies, such as the frames of one video, share a class and a number here,
             and `split` keeps them together.
+        folders: The label of each class folder by its name, with -1 for one that holds nothing.
 
     Attributes:
         indices: Each example's row in `inputs`.
+        reading: How they are given to a model, as a result records it.
+        usual_orders: Published orders of such classes, by the data set's name, in which a model may count them.
     """
+
+    usual_orders: Mapping[str, Sequence[str]] = {}
 
     def __init__(
         self,
@@ -36,6 +42,7 @@ class Examples:
         name: str = "arrays",
         terms: str | None = None,
         groups: np.ndarray | None = None,
+        folders: Mapping[str, int] | None = None,
     ) -> None:
         inputs, labels = np.asarray(inputs), np.asarray(labels)
         if inputs.ndim < 2 or len(inputs) == 0:
@@ -55,7 +62,9 @@ class Examples:
         self.labels = labels.astype(np.int64)
         self.indices = np.arange(len(labels))
         self.class_names = tuple(class_names) if class_names else None
-        self.name, self.terms = name, terms
+        self.name, self.terms, self.folders = name, terms, folders
+        self.reading: dict[str, Any] = {}
+        self._change: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -72,27 +81,45 @@ class Examples:
 
     def inputs(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The inputs at these positions, in memory, as float32."""
-        return np.asarray(self._inputs[self.indices[positions]], np.float32)
+        rows = self.indices[positions]
+        inputs = np.asarray(self._inputs[rows], np.float32)
+        return np.ascontiguousarray(self._change(inputs, rows), np.float32) if self._change else inputs
+
+    def viewed(self, change: Callable[[np.ndarray, np.ndarray], np.ndarray], reading: dict[str, Any]) -> Self:
+        """The stored inputs as `change` shows them. It takes a batch and its `indices`, and keeps the shape."""
+        return self._with(_change=change, reading=reading)
+
+    def views(self) -> list["Examples"]:
+        """These examples, and then any other ways in which a model may want them, in the same units."""
+        return [self]
+
+    def noting(self, **facts: Any) -> Self:
+        """The same examples, with more in their `reading`."""
+        return self._with(reading=self.reading | facts)
 
     def batches(self, size: int) -> Iterator[slice]:
         """The positions of consecutive batches, the last partial one included."""
         require_count("batch_size", size)
         return (slice(start, start + size) for start in range(0, len(self), size))
 
-    def subset(self, positions: np.ndarray) -> "Examples":
+    def subset(self, positions: np.ndarray) -> Self:
         """The examples at these positions."""
         return self._with(labels=self.labels[positions], indices=self.indices[positions])
 
-    def cropped(self, *region: slice) -> "Examples":
+    def cropped(self, *region: slice) -> Self:
         """The same examples, each cut to `region`."""
         return self._with(_inputs=self._inputs[(slice(None), *region)])
 
-    def sample(self, limit: int | None, seed: int = 0) -> "Examples":
+    def sample(self, limit: int | None, seed: int = 0) -> Self:
         """A seeded sample of `limit` examples in which the classes keep their shares; all of them for None."""
         if limit is None:
             return self
+        return self.subset(self.positions_of_sample(limit, seed))
+
+    def positions_of_sample(self, limit: int, seed: int = 0) -> np.ndarray:
+        """Where the examples of `sample` stand, in ascending order."""
         require_count("limit", limit)
-        return self.subset(self._proportional_draw(min(limit, len(self)), seed))
+        return self._proportional_draw(min(limit, len(self)), seed)
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Examples", "Examples"]:
         """The rest, and a held-out `fraction` of each class, or of its groups. No class leaves the rest entirely."""
@@ -120,7 +147,11 @@ class Examples:
                 f"{self.name} has classes that the model does not know: {', '.join(unknown[:8])}. "
                 f"Rename them to the model's ({', '.join(class_names[:8])}, ...), or name its classes with --classes."
             )
-        return self._with(labels=mapping[self.labels], class_names=tuple(class_names))
+        return self.renumbered(mapping, class_names)
+
+    def renumbered(self, new_labels: np.ndarray, class_names: Sequence[str] | None) -> Self:
+        """The same examples with each label replaced by its entry in `new_labels`, and these names for those."""
+        return self._with(labels=new_labels[self.labels], class_names=class_names and tuple(class_names), folders=None)
 
     def describe(self) -> dict[str, Any]:
         """The name, size and hash by which a result records the data that it saw."""
@@ -148,7 +179,7 @@ class Examples:
             chosen |= in_class & np.isin(groups, names[order[:count]])
         return chosen
 
-    def _with(self, **changes: Any) -> "Examples":
+    def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
@@ -162,5 +193,6 @@ def class_positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
 
 
 def _spelling(name: str) -> str:
-    """A name less what a folder's name may have lost, such as the slash of "km/h"."""
-    return "".join(char for char in name.casefold() if char not in " _-/()")
+    """A name less what a folder may have lost, such as the slash of "km/h", or gained, such as leading zeros."""
+    letters = "".join(char for char in unicodedata.normalize("NFKC", name).casefold() if char not in " _-/()")
+    return letters.lstrip("0") if letters.isdecimal() else letters

@@ -1,5 +1,6 @@
 """A user's function as a model, whether it is written in Keras's backend, in NumPy or in another framework."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from keras import ops
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
 from pc_adv.core.errors import InputError, QueryOnlyError, first_line
+from pc_adv.core.outputs import require_score_shape
 
 
 class HostFunction:
@@ -22,16 +24,18 @@ class HostFunction:
     def __init__(self, function: Callable[..., Any], gradient: Callable[..., Any] | None) -> None:
         self._function, self._gradient = function, gradient
         self.has_gradient = gradient is not None
-        self._classes = 0
+        self._row_shape: tuple[int, ...] | None = None
 
     def scores(self, inputs: np.ndarray) -> np.ndarray:
+        """`[batch, outputs]`."""
         scores = _guarded("The model", self._function, inputs)
-        if scores.ndim != 2 or len(scores) != len(inputs) or scores.shape[1] < 2:
+        require_score_shape(scores.shape)
+        if len(scores) != len(inputs):
             raise InputError(
-                "The model must return one array, [batch, classes], with at least two classes, "
-                f"but gives shape {scores.shape} for {len(inputs)} examples."
+                f"The model must return a row for each example, but gives {len(scores)} for {len(inputs)}."
             )
-        is_first, self._classes = not self._classes, scores.shape[1]
+        is_first, self._row_shape = self._row_shape is None, scores.shape[1:]
+        scores = scores.reshape(len(inputs), -1)
         if is_first and self.has_gradient:
             self._weighted_gradient(inputs, np.ones_like(scores))  # Compiled code would garble its errors.
         return scores
@@ -47,15 +51,14 @@ class HostFunction:
             def backward(upstream: Tensor) -> Tensor:
                 return backend.call_numpy(self._weighted_gradient, [inputs, upstream], [(inputs.shape, "float32")])[0]
 
-            return backend.call_numpy(self.scores, [inputs], [((inputs.shape[0], self._classes), "float32")])[
-                0
-            ], backward
+            shape = (inputs.shape[0], math.prod(self._row_shape or ()))
+            return backend.call_numpy(self.scores, [inputs], [(shape, "float32")])[0], backward
 
         return backend.with_gradient(forward)(inputs)
 
     def _weighted_gradient(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         assert self._gradient is not None
-        gradient = _guarded("The model's gradient", self._gradient, inputs, weights)
+        gradient = _guarded("The model's gradient", self._gradient, inputs, weights.reshape(-1, *self._row_shape or ()))
         if gradient.shape != inputs.shape:
             raise InputError(f"The model's gradient has shape {gradient.shape}, but its input has {inputs.shape}.")
         return gradient
@@ -72,24 +75,35 @@ def _guarded(what: str, function: Callable[..., Any], *arrays: np.ndarray) -> np
 
 
 def on_host_if_needed(
-    function: Callable[..., Any], inputs: np.ndarray, compiled: Callable[[np.ndarray], np.ndarray]
+    function: Callable[..., Any],
+    own_gradient: Callable[..., Any] | None,
+    inputs: np.ndarray,
+    compiled: Callable[[np.ndarray], np.ndarray],
 ) -> HostFunction | None:
     """How to run `function`, judged on this batch. None if its `compiled` form gives the same scores."""
-    if hasattr(function, "gradient"):
-        return HostFunction(function, function.gradient)
+    if own_gradient:
+        return HostFunction(function, own_gradient)
 
     def on_tensors(inputs: np.ndarray) -> Any:
         return function(ops.convert_to_tensor(inputs))
 
     def gradient(inputs: np.ndarray, weights: np.ndarray) -> Any:
-        return backend.input_gradient(lambda x: (function(x) * weights, None), ops.convert_to_tensor(inputs))[1]
+        def weighted(watched: Tensor) -> tuple[Tensor, None]:
+            return ops.cast(function(watched), "float32") * weights, None
+
+        return backend.input_gradient(weighted, ops.convert_to_tensor(inputs))[1]
 
     try:
-        scores = np.asarray(on_tensors(inputs))
+        returned = np.asarray(on_tensors(inputs))
+        scores = returned.astype(np.float32)
+    except InputError:
+        raise
     except Exception:
         return HostFunction(function, None)
     # Tracing fails on code that needs values. Worse, it may succeed, and freeze NumPy's random draws.
-    if _succeeds(lambda: np.allclose(compiled(inputs), scores, atol=1e-4 * np.ptp(scores))):
+    finite = scores[np.isfinite(scores)]
+    tolerance = (1e-2 if returned.dtype.itemsize == 2 else 1e-4) * np.ptp(finite if finite.size else 0)
+    if _succeeds(lambda: np.allclose(compiled(inputs).ravel(), scores.ravel(), atol=tolerance, equal_nan=True)):
         return None
     if _succeeds(lambda: gradient(inputs, np.ones_like(scores)) is not None):
         return HostFunction(on_tensors, gradient)

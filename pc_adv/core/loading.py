@@ -47,42 +47,44 @@ def load_victim(
 ) -> Victim:
     """A victim from anything that `load_model` takes, a SavedModel or its base, a TF Serving URL, or `module:function`.
 
-    A SavedModel is a program: load only one that you trust. It and a URL take options after a `#`, as in
-    `models/theirs#signature=predict,output=logits`. The other arguments are those of `Victim`, and override what
-    the model or its card says.
+    A SavedModel is a program: load only one that you trust. Options follow a `#`, as in
+    `models/theirs#signature=predict,output=logits`. Any model takes `output`. The other arguments are those of
+    `Victim`, and override what the model or its card says.
     """
-    function = _open(model)
+    function, output = _open(model)
     card = (read_card(model) or {}).get("model", {}) if isinstance(function, keras.Model) else {}
     return Victim(
         function,
         outputs=outputs or card.get("outputs"),
+        output=output,
         bounds=bounds or cast(Any, tuple(card.get("bounds") or ())) or None,
         class_names=class_names or card.get("class_names"),
         precision=precision,
     )
 
 
-def _open(model: str | Path) -> Callable[..., Any]:
+def _open(model: str | Path) -> tuple[Callable[..., Any], str | None]:
+    """The model, and the output that is still to be chosen from what it returns."""
     name, _, options = str(model).partition("#")
     if re.match(r"https?://", name, re.IGNORECASE):
-        return Endpoint(name, **_parse_options(options, _ENDPOINT_OPTIONS))
+        return Endpoint(name, **_parse_options(options, _ENDPOINT_OPTIONS)), None
     if locate(model).exists() or not options:
         name, options = str(model), ""
     path = locate(name if options else model)
-    if not path.exists() and re.fullmatch(r"[\w.]{2,}:\w+|[a-z_]:\w+", name):
-        function = import_object(name)
-        if not callable(function):
-            raise InputError(f"{name} is not a function from a batch to its scores.")
-        return cast(Callable[..., Any], function)
     if not path.exists() and "/v1/models/" in name:
         raise InputError("A server's address starts with http:// or https://.")
-    saved = find_saved_model(path) if path.is_dir() and not (path / MODEL_FILE).exists() else None
-    if saved is None:
-        return cast(Callable[..., Any], load_model(model))
-    backend.require_tensorflow("A SavedModel")
-    from pc_adv.core.serving.saved_model import SavedModel
+    if path.is_dir() and not (path / MODEL_FILE).exists() and (saved := find_saved_model(path)):
+        backend.require_tensorflow("A SavedModel")
+        from pc_adv.core.serving.saved_model import SavedModel
 
-    return SavedModel(saved, **_parse_options(options, _SAVED_MODEL_OPTIONS))
+        return SavedModel(saved, **_parse_options(options, _SAVED_MODEL_OPTIONS)), None
+    output = _parse_options(options, {"output": str}).get("output")
+    if path.exists() or not re.fullmatch(r"[\w.]{2,}:\w+|[a-z_]:\w+", name):
+        return load_model(name if options else model), output
+    function = import_object(name)
+    if not callable(function):
+        raise InputError(f"{name} is not a function from a batch to its scores.")
+    return function, output
 
 
 def _parse_options(text: str, known: dict[str, Callable[[str], Any]]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import numpy as np
 from pc_adv.core import environment
 from pc_adv.core.errors import InputError, ServerError, first_line, require_count
 from pc_adv.core.examples import Examples
-from pc_adv.core.files import first_difference, read_json, remove, staged, write_json
+from pc_adv.core.files import first_difference, read_json, staged, write_json
 from pc_adv.core.terminal import progress_bar, tell
 from pc_adv.core.victims import Victim
 
@@ -24,6 +24,7 @@ PLAN_FILE, PARTS_FOLDER = "plan.json", "parts"
 Arrays = dict[str, np.ndarray]
 # A part's arrays of whole inputs have names that start so. Its others hold a few numbers for each example.
 _INPUTS = ("clean_inputs", "adversarial_inputs")
+_FINGERPRINTED = 4
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,20 @@ class Parts:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those of the plan, with the versions and the hardware."""
-        return {**self.plan["settings"], **self.plan["environment"]}
+        """Those of the plan, with how the data was read, the versions and the hardware."""
+        found = {
+            name: self.plan["notes"][name] for name in ("reading", "hides_gradients") if self.plan["notes"].get(name)
+        }
+        return {**self.plan["settings"], **found, **self.plan["environment"]}
 
     def columns(self) -> Arrays:
         """Every array but the whole inputs, joined over the batches."""
         parts = list(self._read(lambda name: not name.startswith(_INPUTS)))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return {
+            name: np.concatenate([part[name] for part in parts])
+            for name in parts[0]
+            if all(name in part for part in parts)
+        }
 
     def rows(self, name: str, positions: np.ndarray) -> np.ndarray:
         """The rows of one array at these ascending positions."""
@@ -113,15 +121,16 @@ def make_plan(
     """What parts must share, and what is needed to report on them without the model or the data."""
     require_count("batch_size", batch_size)
     described = {"model": victim.describe(), "data": examples.describe(), **settings}
-    # A function or a server has no weights to hash, so its answer to one example stands in for them.
-    is_nameless = described["model"]["sha256"] is None and not victim.is_random
+    # The same weights may sit in other layers, and a function or a server has none to hash. Its answers tell.
+    scores = np.zeros(0) if victim.is_random else victim.own_scores(examples.inputs(slice(_FINGERPRINTED)))
     return {
         "job": job,
         "settings": described,
         "batch_size": batch_size,
-        "fingerprint": victim.scores(examples.inputs(slice(1)))[0].tolist() if is_nameless else [],
+        "fingerprint": np.nan_to_num(scores, posinf=0, neginf=0).ravel().tolist(),
+        "architecture": victim.architecture,
         "environment": {"versions": environment.versions(), "hardware": environment.hardware()},
-        "notes": {"class_names": victim.class_names or examples.class_names, **notes},
+        "notes": {"class_names": victim.class_names or examples.class_names, "reading": examples.reading, **notes},
     }
 
 
@@ -166,7 +175,7 @@ def measured(
                 update(advance=1)
         yield Parts(plan, list(paths.values()))
         if not shard:
-            remove(folder)
+            _remove_parts(folder)
 
 
 def gather_shards(folders: Sequence[Path]) -> Parts:
@@ -202,6 +211,16 @@ def _part_path(folder: Path, number: int) -> Path:
     return folder / f"{number}.npz"
 
 
+def _remove_parts(folder: Path) -> None:
+    for path in (*folder.glob("*.npz"), folder / PLAN_FILE):
+        if path.stem.isdecimal() or path.name == PLAN_FILE:
+            path.unlink()
+    for leftover in folder.glob(".*.partial.*"):
+        leftover.unlink()
+    if not any(folder.iterdir()):
+        folder.rmdir()
+
+
 def _read_plan(folder: Path) -> dict[str, Any]:
     return read_json(folder / PLAN_FILE)
 
@@ -216,7 +235,8 @@ def _open(folder: Path, plan: dict[str, Any], overwrite: bool) -> dict[str, Any]
                     "Choose another --out, or pass --overwrite to replace it."
                 )
             return _read_plan(folder)
-        remove(folder)
+        _read_plan(folder)  # It refuses a plan.json that is not ours.
+        _remove_parts(folder)
     elif any(folder.glob("[!.]*")):
         raise InputError(f"{folder} is needed for work in progress, and holds other files. Choose another --out.")
     write_json(folder / PLAN_FILE, plan)
@@ -229,6 +249,10 @@ def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
     )
     if difference := first_difference(before, now):
         return difference
-    first, second = np.array(stored["fingerprint"]), np.array(wanted["fingerprint"])
-    is_same = first.shape == second.shape and np.allclose(first, second, 0, 1e-4 * np.abs(first).max(initial=0))
-    return None if is_same else "the model gives other scores"
+    if len({plan["architecture"] for plan in (stored, wanted) if "architecture" in plan}) > 1:
+        return "the model has other layers"
+    count = min(len(stored["fingerprint"]), len(wanted["fingerprint"]))
+    first, second = (np.array(plan["fingerprint"][:count]) for plan in (stored, wanted))
+    # Where the weights are known to be the same, another processor's rounding must not look like another model.
+    tolerance = (1e-2 if now["model"]["sha256"] else 1e-4) * np.abs(first).max(initial=0)
+    return None if np.allclose(first, second, 0, tolerance) else "the model gives other scores"

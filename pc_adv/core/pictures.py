@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from pc_adv.core.descriptions import attack_name, describe_threat
 from pc_adv.core.files import staged
-from pc_adv.core.fonts import fit_fonts
+from pc_adv.core.fonts import can_draw, fit_fonts
 from pc_adv.core.terminal import printable
 
 COLUMNS = 6
@@ -31,3 +31,8 @@ def save_figure(figure: Figure, path: Path, metadata: dict[str, str] | None = No
     fit_fonts(figure)
     with staged(path) as temporary:
         figure.savefig(temporary, dpi=110, metadata=metadata)
+
+
+def class_caption(label: int, name: str) -> str:
+    """A class's name, or its number if no font has that script."""
+    return name if can_draw(printable(name)) else f"class {label}"

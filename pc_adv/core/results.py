@@ -13,6 +13,7 @@ from pc_adv.core.files import read_json, write_json
 RESULT_FILE = "result.json"
 ADVERSARIAL_FILE = "adversarial.npy"
 AUDIT_FILE, REPORT_FILE = "audit.json", "report.html"
+NO_ANSWER = -1  # The prediction for NaN or infinite scores. It is never right.
 
 
 def interval(successes: int, trials: int) -> tuple[float, float]:
@@ -24,12 +25,13 @@ def interval(successes: int, trials: int) -> tuple[float, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """Every array has one entry for each example. The last three are None if there was no attack.
+    """Every array has one entry for each example. The last four are None if there was no attack.
 
     Attributes:
         settings: The model's and the data's hashes, the threat, the attack, the seed, versions and hardware.
         seconds: How long the evaluation took.
         indices: The examples' positions in their data set.
+        rounded_predictions: For images, the labels of the adversarial ones after rounding to 8 bits.
     """
 
     settings: dict[str, Any]
@@ -40,6 +42,7 @@ class Result:
     adversarial_predictions: np.ndarray | None = None
     distances: np.ndarray | None = None
     queries: np.ndarray | None = None
+    rounded_predictions: np.ndarray | None = None
 
     @property
     def clean_accuracy(self) -> float:
@@ -56,10 +59,13 @@ class Result:
         """The accuracies with their 95% intervals, and the settings."""
         count = len(self.labels)
         summary: dict[str, Any] = {"examples": count}
-        for kind, accuracy in (("clean", self.clean_accuracy), ("robust", self.robust_accuracy)):
+        rounded = None if self.rounded_predictions is None else float(np.mean(self.rounded_predictions == self.labels))
+        for kind, accuracy in (("clean", self.clean_accuracy), ("robust", self.robust_accuracy), ("rounded", rounded)):
             if accuracy is not None:
                 summary[f"{kind}_accuracy"] = accuracy
                 summary[f"{kind}_interval"] = list(interval(round(accuracy * count), count))
+        answers = self.clean_predictions if self.adversarial_predictions is None else self.adversarial_predictions
+        summary["nan_examples"] = int(np.sum(answers == NO_ANSWER))
         return {**summary, "seconds": self.seconds, "settings": self.settings}
 
     def save(self, folder: str | Path) -> None:

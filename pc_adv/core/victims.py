@@ -2,8 +2,8 @@
 
 import copy
 import hashlib
+import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 from typing import Any, cast
 
 import keras
@@ -14,13 +14,14 @@ from scipy.special import softmax
 from pc_adv.core import backend
 from pc_adv.core.backend import Tensor
 from pc_adv.core.defences import defence_of
-from pc_adv.core.errors import InputError, NoGradientError, UndeclaredProbabilitiesError, first_line, require_choice
+from pc_adv.core.errors import InputError, NoGradientError, first_line
 from pc_adv.core.fast_path import HasFastPath, Probes, has_fast_path, probe_path_of, surrogate_paths_of
 from pc_adv.core.functions import HostFunction, on_host_if_needed
 from pc_adv.core.losses import Loss, log_odds
-from pc_adv.core.precision import computing_in, require_precision
+from pc_adv.core.outputs import Outputs, is_unanswered, lies_in_unit_range, require_score_shape, without_infinities
+from pc_adv.core.precision import computing_in, nested_layers, require_precision
+from pc_adv.core.results import NO_ANSWER
 
-OUTPUTS = ("logits", "probabilities", "lengths")
 VOTES = 15  # A random model's label is the one that wins most of this many passes.
 
 
@@ -30,14 +31,16 @@ class Victim:
     Args:
         model: A Keras model, or a function from a batch to `[batch, classes]` scores. A function on NumPy arrays
             may have an attribute `gradient(inputs, weights)`: that of the scores' weighted sum.
-        outputs: What the scores are: "logits", "probabilities" or capsule "lengths". Defaults to the model's
-            own `output_kind`, or else logits.
+        outputs: What the scores are: "logits", "probabilities", "sigmoids" or capsule "lengths". Defaults to the
+            model's own `output_kind`, or else to what its last step and its scores show.
+        output: The key or position of the scores, where several outputs could hold them.
         bounds: The lowest and highest legal input value. Defaults to the model's own `input_bounds`, or else none.
         class_names: Defaults to the model's own `class_names`, if it has any.
         fast: Whether attacks may search on the model's fast path. Success is never judged on it.
         precision: "float32", or "bfloat16" for the wide layers of a Keras model while an attack takes gradients.
 
     Attributes:
+        classes: How many the model has. Known once it has been run.
         queries: How many examples the model has been run on.
         is_random: Whether `detect_randomness` has seen it answer differently to the same input.
         defence: What the model says of its defence, if it has one.
@@ -49,6 +52,7 @@ class Victim:
         model: Callable[..., Tensor],
         *,
         outputs: str | None = None,
+        output: str | int | None = None,
         bounds: tuple[float, float] | None = None,
         class_names: Sequence[str] | None = None,
         fast: bool = True,
@@ -56,8 +60,6 @@ class Victim:
     ) -> None:
         require_precision(precision)
         self.precision = precision
-        self.outputs: str = outputs or getattr(model, "output_kind", None) or "logits"
-        require_choice("outputs", self.outputs, OUTPUTS)
         bounds = bounds or getattr(model, "input_bounds", None)
         if bounds is not None and not bounds[0] < bounds[1]:
             raise InputError(f"bounds must be a lower and then a higher number, not {bounds}.")
@@ -65,18 +67,30 @@ class Victim:
         self.bounds = bounds
         names = class_names or getattr(model, "class_names", None)
         self.class_names = tuple(names) if names else None
-        self.queries = 0
+        self._fast_model = cast(HasFastPath, model) if fast and has_fast_path(model) else None
+        self._outputs = Outputs(
+            outputs or getattr(model, "output_kind", None) or ("logits" if self.is_ours else None),
+            None if output is None else str(output),
+            len(names) if names else None,
+        )
+        self.classes = self.queries = 0
         self.is_random = False
         self.defence, self.is_oblivious = defence_of(model), False
-        self._forward = partial(model, training=False) if isinstance(model, keras.Layer) else model
-        # A function's first batch shows whether it can be compiled.
-        self._is_untried = not (isinstance(model, keras.Layer) or getattr(model, "is_graph", False))
+        self._is_function = not (isinstance(model, keras.Layer) or getattr(model, "is_graph", False))
+        self._is_untried = self._is_function  # A function's first batch shows whether it can be compiled.
         self._host: HostFunction | None = None
+        self._activation: str | None = None
+        self._before_activation: Callable[[Tensor], Tensor] | None = None
         self._pools_by_maximum: bool | None = None
         self._undefended: Victim | None = None
         self._fast = fast
-        self._fast_model = cast(HasFastPath, model) if fast and has_fast_path(model) else None
+        self._before_search: Callable[[Tensor], Tensor] = lambda inputs: inputs
         self._compiled: dict[Hashable, Callable[..., Any]] = {}
+
+    @property
+    def outputs(self) -> str:
+        """The kind of its scores, as far as those so far show it."""
+        return self._outputs.kind
 
     @property
     def input_shape(self) -> tuple[int | None, ...] | None:
@@ -97,7 +111,7 @@ class Victim:
     @property
     def suits_xla(self) -> bool:
         """Whether to compile with XLA where that is a choice. Someone else's layers may not allow it."""
-        return self._is_all_ours and backend.uses_xla()
+        return self.is_ours and backend.uses_xla()
 
     @property
     def has_fast_path(self) -> bool:
@@ -110,7 +124,8 @@ class Victim:
         return self._undefended if self.is_oblivious and self._undefended else self
 
     @property
-    def _is_all_ours(self) -> bool:
+    def is_ours(self) -> bool:
+        """Whether every layer is this project's own."""
         return self._fast_model is not None and not getattr(self.model, "has_foreign_layers", False)
 
     @property
@@ -122,6 +137,12 @@ class Victim:
         for weight in self.model.weights:
             digest.update(np.ascontiguousarray(weight.numpy()).tobytes())
         return digest.hexdigest()
+
+    @property
+    def architecture(self) -> str | None:
+        """A hash of a Keras model's layers and their plain settings, whatever their names; None for any other."""
+        layers = [(type(layer).__name__, _plain_settings(layer)) for layer in nested_layers(self.model)]
+        return hashlib.sha256(repr(layers).encode()).hexdigest() if layers else None
 
     def searching_in(self, precision: str) -> "Victim":
         """This victim if it has that precision, or else a twin that has."""
@@ -135,9 +156,15 @@ class Victim:
         undefended = self.defence.undefended
         return self._twin(is_oblivious=True, _undefended=undefended and undefended.searching_in(self.precision))
 
-    def declared_as(self, outputs: str) -> "Victim":
-        """A twin whose scores are taken to be of this kind."""
-        return self._twin(outputs=outputs)
+    def answering_with(self, output: str) -> "Victim":
+        """A twin that takes its scores from this output. For a victim that has several, and so has not run yet."""
+        return self._twin(
+            _outputs=Outputs(self._outputs.declared, output, None), _host=None, _is_untried=self._is_function
+        )
+
+    def searched_behind(self, step: Callable[[Tensor], Tensor]) -> "Victim":
+        """A twin on which attacks search as if every input first went through `step`."""
+        return self._twin(_before_search=step)
 
     def named(self, class_names: Sequence[str] | None) -> "Victim":
         """A twin whose classes have these names."""
@@ -154,6 +181,8 @@ class Victim:
             "outputs": self.outputs,
             "bounds": self.bounds and list(self.bounds),
         }
+        described |= {"output": self._outputs.name} if self._outputs.name else {}
+        described |= {"searched_before": self._activation} if self._activation else {}
         described |= {"is_random": True} if self.is_random else {}
         if self.defence:
             described |= {"defence": self.defence.name, "attacker": "oblivious" if self.is_oblivious else "adaptive"}
@@ -180,49 +209,77 @@ class Victim:
 
     def scores(self, inputs: np.ndarray) -> np.ndarray:
         """The model's own output for a batch, `[batch, classes]`, from its plain forward pass."""
+        scores = self.own_scores(inputs)
+        if is_unanswered(scores).any():
+            raise InputError("The model returned NaN or infinite scores. Check its weights and the inputs' scale.")
+        return scores
+
+    def own_scores(self, inputs: np.ndarray) -> np.ndarray:
+        """`scores`, with any NaN left in."""
         inputs = np.asarray(inputs, np.float32)
         self.check_inputs(inputs)
         if self._is_untried:
-            self._host = on_host_if_needed(self.model, inputs, self._compiled_scores)
-            self._forward, self._is_untried = self._host or self._forward, False
-        scores = self._host.scores(inputs) if self._host else self._compiled_scores(inputs)
+            gradient = getattr(self.model, "gradient", None)
+            self._host = on_host_if_needed(self._chosen_output, gradient, inputs, self._compiled_output)
+            self._is_untried = False
+        raw = self._host.scores(inputs) if self._host else self._compiled_output(inputs)
         self.queries += len(inputs)
-        self._check_scores(scores)
-        return scores
+        if len(answered := raw[~is_unanswered(raw)]):
+            is_reachable = not (self._host or self.is_ours) and self.outputs != "lengths"
+            if not self.classes and is_reachable and lies_in_unit_range(answered):
+                found = backend.last_activation(
+                    self.forward, inputs, may_freeze=not isinstance(self.model, keras.Layer)
+                )
+                self._activation, self._before_activation = found or (None, None)
+            self._outputs.learn(answered, self._activation)
+        self.classes = max(raw.shape[1], 2)
+        if self.class_names and len(self.class_names) != self.classes:
+            raise InputError(f"The model has {self.classes} classes, but {len(self.class_names)} class names.")
+        return np.array(self._outputs.as_scores(raw))
 
-    def search_scores(self, inputs: np.ndarray) -> np.ndarray:
-        """`scores` from the fast path, if the model has one. They guide a search, and judge nothing."""
-        if not (model := self._fast_model):
-            return self.scores(inputs)
+    def logits(self, inputs: np.ndarray) -> np.ndarray:
+        """The plain pass's scores as attacks see them: from before a last softmax or sigmoid. They may hold NaN."""
+        if not (self.classes and self._activation):
+            scores = self.own_scores(inputs)
+            if not self._activation:
+                return np.array(self.as_logits(scores))
+        self.queries += len(inputs)
+        return cast(np.ndarray, self.run_compiled("logits", lambda batch: (self._plain_logits(batch),), inputs)[0])
+
+    def search_logits(self, inputs: np.ndarray) -> np.ndarray:
+        """`logits` from the fast path, if the model has one. They guide a search, and judge nothing."""
+        inputs = np.asarray(self._before_search(inputs))
+        if not (model := self._fast_model) or self._activation:
+            return self.logits(inputs)
         shape = inputs.shape[1:]
 
         def function(batch: Tensor) -> backend.Tensors:
-            forward = model.fast_path(shape, training=False)
-            return backend.map_pieces(lambda piece: (forward(piece),), [batch], self._piece_size(shape, fast=True))
+            forward, size = model.fast_path(shape, training=False), self._piece_size(shape, fast=True)
+            return backend.map_pieces(lambda piece: (self.as_logits(self.scores_in(forward(piece))),), [batch], size)
 
         self.queries += len(inputs)
-        return np.array(self.run_compiled("search_scores", function, inputs)[0])
+        return np.array(self.run_compiled("search_logits", function, inputs)[0])
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """The model's scores inside compiled code. Call `scores` once before, which finds out how a function runs."""
-        return self._forward(inputs)
+    def scores_in(self, returned: Any) -> Tensor:
+        """The scores, `[batch, classes]`, among what the model returned inside compiled code."""
+        return self._outputs.as_scores(_as_rows(self._outputs.chosen(returned)))
 
     def predictions(self, inputs: np.ndarray) -> np.ndarray:
-        """The model's labels for a batch. A random model's are a vote."""
-        draws = [self.scores(inputs) for _ in range(VOTES if self.is_random else 1)]
-        votes = sum(np.eye(scores.shape[1])[scores.argmax(axis=1)] for scores in draws)
-        return np.asarray(np.argmax(votes, axis=1))
+        """The model's labels for a batch, with `NO_ANSWER` for NaN scores. A random model's are a vote."""
+        draws = (self.own_scores(inputs) for _ in range(VOTES if self.is_random else 1))
+        labels = np.array([np.where(is_unanswered(scores), NO_ANSWER, scores.argmax(axis=1)) for scores in draws])
+        return np.array([np.bincount(votes - NO_ANSWER).argmax() + NO_ANSWER for votes in labels.T])
 
     def detect_randomness(self, inputs: np.ndarray) -> float:
         """How far two passes over a batch differ, as a share of the logits' spread. Sets `is_random`."""
-        first, second = (np.asarray(self.as_logits(self.scores(inputs))) for _ in range(2))
+        first, second = (np.nan_to_num(self.logits(inputs), posinf=0) for _ in range(2))
         difference = float(np.abs(first - second).max() / (np.ptp(first) or 1))
         self.is_random = self.is_random or difference > 1e-4
         return difference
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
         """Class probabilities for a batch, in float64. Logits and capsule lengths go through a softmax."""
-        return self._as_probabilities(self.scores(inputs))
+        return self.as_probabilities(self.scores(inputs))
 
     def probe_function(self, batch_size: int) -> Probes:
         """A function to the probabilities for copies of one example that each have one value replaced.
@@ -241,7 +298,7 @@ class Victim:
                 batches = (slice(start, start + batch_size) for start in range(0, len(positions), batch_size))
                 return np.concatenate([plain(example, positions[batch], values[batch]) for batch in batches])
             self.queries += len(positions)
-            return self._as_probabilities(shortcut(example, positions, values))
+            return self.as_probabilities(shortcut(example, positions, values))
 
         return probe
 
@@ -261,16 +318,17 @@ class Victim:
         """
         own = surrogate_paths_of(self.model).get(surrogate or "") if self._fast else None
         with computing_in(precision, self.model):
-            if own:
-                forward = own(shape)
-            else:
-                exact = self._fast_model.fast_path(shape, training=False) if self._fast_model else self._forward
-                forward = lambda inputs, _: exact(inputs)  # noqa: E731
+            path: Any = own(shape) if own else self._fast_model and self._fast_model.fast_path(shape, training=False)
+
+        def forward(inputs: Tensor, progress: Tensor) -> Tensor:
+            if path is None or (self._activation and not own):
+                return self._plain_logits(inputs)
+            return self.as_logits(self.scores_in(path(inputs, progress) if own else path(inputs)))
 
         def on_piece(inputs: Tensor, labels: Tensor, targets: Tensor = None, progress: Tensor = 0.0) -> backend.Tensors:
             def objective(watched: Tensor) -> tuple[Tensor, Tensor]:
                 with computing_in(precision, self.model):
-                    logits = self.as_logits(ops.cast(forward(watched, progress), "float32"))
+                    logits = forward(self._before_search(watched), progress)
                 return loss(logits, labels, targets), logits
 
             with backend.relaxed(
@@ -300,17 +358,20 @@ class Victim:
         """The names of the model's other backward passes. Someone else's has "smooth" if it pools by a maximum."""
         if own := self._fast and surrogate_paths_of(self.model):
             return tuple(own)
-        if self._is_all_ours or self._host:
+        if self.is_ours or self._host:
             return ()
         if self._pools_by_maximum is None:
-            self._pools_by_maximum = backend.pools_by_maximum(self._forward, inputs)
+            self._pools_by_maximum = backend.pools_by_maximum(self.forward, inputs)
         return ("smooth",) if self._pools_by_maximum else ()
 
     def as_logits(self, scores: Tensor) -> Tensor:
-        """Scores whose softmax is the class probabilities."""
-        if self.outputs == "probabilities":
-            return ops.log(ops.maximum(scores, np.finfo(np.float32).tiny))
-        return scores
+        """Scores on the scale that attacks need."""
+        return self._outputs.as_logits(scores)
+
+    def as_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """`probabilities`, from scores."""
+        scores = scores.astype(np.float64)
+        return scores if self._outputs.are_probabilities else cast(np.ndarray, softmax(scores, axis=-1))
 
     def clip(self, inputs: Tensor) -> Tensor:
         """Bring an attack's iterate back inside the bounds."""
@@ -318,7 +379,7 @@ class Victim:
 
     def run_compiled(self, key: Hashable, function: Callable[..., Any], *arrays: np.ndarray) -> Any:
         """Run `function` on a batch, compiling it the first time that `key` and these example shapes meet."""
-        key = (key, *(array.shape[1:] for array in arrays))
+        key = (key, None if key == "scores" else self.outputs, *(array.shape[1:] for array in arrays))
         if key not in self._compiled:
             variables = self.model.variables if isinstance(self.model, keras.Layer) else []
             self._compiled[key] = backend.compile_for_batches(function, arrays, variables, self.suits_xla)
@@ -329,50 +390,54 @@ class Victim:
         vars(twin).update(changes, _compiled={})
         return twin
 
-    def _compiled_scores(self, inputs: np.ndarray) -> np.ndarray:
-        piece_size = self._piece_size(inputs.shape[1:])
-        with backend.full_precision():
-            (scores,) = self.run_compiled(
-                "scores", lambda batch: backend.map_pieces(self._checked_forward, [batch], piece_size), inputs
-            )
-        return cast(np.ndarray, scores)
+    def _chosen_output(self, inputs: Tensor) -> Any:
+        is_layer = isinstance(self.model, keras.Layer)
+        return self._outputs.chosen(self.model(inputs, training=False) if is_layer else self.model(inputs))
 
-    def _as_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        scores = scores.astype(np.float64)
-        return scores if self.outputs == "probabilities" else cast(np.ndarray, softmax(scores, axis=-1))
-
-    def _piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
-        return self._fast_model.piece_size(shape, fast=fast) if self._fast_model else None
-
-    def _checked_forward(self, inputs: Tensor) -> backend.Tensors:
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The chosen output inside compiled code, as float32 `[batch, outputs]`."""
         try:
-            scores = self._forward(inputs)
+            return _as_rows(self._host(inputs) if self._host else self._chosen_output(inputs))
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(
                 f"The model fails on examples of shape {inputs.shape[1:]}: {first_line(error)}."
             ) from error
-        shape: Sequence[int | None] = getattr(scores, "shape", ())
-        if len(shape) != 2 or shape[1] == 1:
-            found = f"shape {tuple(shape[1:])} for each example" if len(shape) > 1 else "something else"
-            raise InputError(
-                f"The model must return one array, [batch, classes], with at least two classes, but gives {found}. "
-                "Is it a classifier?"
-            )
-        return (ops.cast(scores, "float32"),)
 
-    def _check_scores(self, scores: np.ndarray) -> None:
-        if not np.isfinite(scores).all():
-            raise InputError("The model returned NaN or infinite scores. Check its weights and the inputs' scale.")
-        if self.class_names and len(self.class_names) != scores.shape[1]:
-            raise InputError(f"The model has {scores.shape[1]} classes, but {len(self.class_names)} class names.")
-        excess = np.abs(scores.sum(axis=-1) - 1).max() if scores.min() >= 0 else np.inf
-        if self.outputs == "probabilities" and excess > 1e-2:
-            raise InputError("The model's scores are not probabilities. Declare them with --outputs logits.")
-        if self.outputs == "logits" and excess < 1e-5:
-            raise UndeclaredProbabilitiesError(
-                "The model's scores sum to 1. Taking probabilities for logits weakens attacks: "
-                "declare them with --outputs probabilities."
-            )
+    def _plain_logits(self, inputs: Tensor) -> Tensor:
+        if not self._before_activation:
+            return self.as_logits(self._outputs.as_scores(self.forward(inputs)))
+        logits = ops.cast(backend.never_eager(self._before_activation)(inputs), "float32")
+        rows = ops.reshape(logits, (-1, math.prod(logits.shape[1:])))
+        return without_infinities(rows if rows.shape[1] > 1 else ops.concatenate([ops.zeros_like(rows), rows], axis=1))
+
+    def _compiled_output(self, inputs: np.ndarray) -> np.ndarray:
+        def function(batch: Tensor) -> backend.Tensors:
+            return backend.map_pieces(lambda piece: (self.forward(piece),), [batch], self._piece_size(batch.shape[1:]))
+
+        with backend.full_precision():
+            return cast(np.ndarray, self.run_compiled("scores", function, inputs)[0])
+
+    def _piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
+        return self._fast_model.piece_size(shape, fast=fast) if self._fast_model else None
+
+
+def _plain_settings(layer: keras.Layer) -> list[tuple[str, Any]]:
+    try:
+        config = layer.get_config()
+    except NotImplementedError:
+        return []
+    return sorted(
+        (key, value)
+        for key, value in config.items()
+        if isinstance(value, str | int | float) and key not in ("name", "trainable")
+    )
+
+
+def _as_rows(output: Any) -> Tensor:
+    require_score_shape(tuple(getattr(output, "shape", ())))
+    return ops.cast(output if len(output.shape) == 2 else ops.expand_dims(output, 1), "float32")
 
 
 def as_victim(model: Victim | Callable[..., Tensor]) -> Victim:

@@ -4,16 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
-from pc_adv.core.arrays import ARRAY_SUFFIXES, allocate, read_arrays
+from pc_adv.core.arrays import ARRAY_SUFFIXES, allocate, paired_data_file, read_arrays
 from pc_adv.core.class_folders import inside_wrapper, is_visible
 from pc_adv.core.errors import InputError, require_count
 from pc_adv.core.examples import Examples
 from pc_adv.core.sources import Source
 from pc_adv.data import published
-from pc_adv.data.class_folders import list_cloud_files, read_class_files
+from pc_adv.data.class_folders import list_cloud_files, read_class_files, split_lists
+from pc_adv.data.frames import Clouds
 from pc_adv.data.shapes import procedural_shapes
 
 PAPER_POINTS = 1024
+_MOST_POINTS = 1_000_000  # In a cloud that a model is given. Its first feature map alone would take gigabytes.
 
 
 def load_data(
@@ -23,33 +25,61 @@ def load_data(
     points: int | None = None,
     up: str | None = None,
     variant: str | None = None,
+    rescale: bool | None = None,
+    columns: int = 3,
 ) -> Examples:
     """One split of a data set. A lone file, or a folder that has no splits, is returned whole.
 
     Args:
         source: "modelnet40" or "modelnet10" (downloaded once), "shapes" (synthetic), a folder in a published
-            layout or with one subfolder for each class, or an `.h5` or `.npz` file with `data` and `label`.
+            layout or with one subfolder for each class, an `.h5` or `.npz` file with `data` and `label`, or
+            a `data_*.npy` beside a `label.npy`.
         split: "train" or "test".
         points: At most this many points a cloud. By default 1024, but a lone file is used as stored.
-        up: The vertical axis of the files in class folders.
-        variant: ScanObjectNN's; "obj_bg" by default.
+        up: The data's vertical axis, which is turned to Y.
+        variant: ScanObjectNN's, "obj_bg" by default; or "modelnet10" for that part of resampled ModelNet.
+        rescale: Whether to centre each cloud and scale it to a radius of 1. By default files are, and arrays are not.
+        columns: How many of each file's columns to read. Arrays keep all of theirs.
     """
-    return _find(source, points, up, variant).split(split, source)
+    return _framed(_find(source, points, variant, columns).split(split, source), up, rescale)
 
 
 def load_splits(
-    source: str | Path, *, points: int | None = None, up: str | None = None, variant: str | None = None
+    source: str | Path,
+    *,
+    points: int | None = None,
+    up: str | None = None,
+    variant: str | None = None,
+    rescale: bool | None = None,
+    columns: int = 3,
 ) -> tuple[Examples, Examples]:
     """The training and test examples. Data with no test split gives up a fixed fifth of each class for one.
 
     The arguments are those of `load_data`.
     """
-    return _find(source, points, up, variant).training_and_test(source)
+    training, test = _find(source, points, variant, columns).training_and_test(source)
+    return _framed(training, up, rescale), _framed(test, up, rescale)
 
 
-def _find(source: str | Path, points: int | None, up: str | None, variant: str | None) -> Source:
+def require_points(points: int) -> None:
+    """Refuse a cloud size that no model could be given."""
+    require_count("points", points, minimum=2)
+    if points > _MOST_POINTS:
+        raise InputError(f"{points:,} points a cloud are over the limit of {_MOST_POINTS:,}. Give fewer --points.")
+
+
+def is_lone_file(source: str | Path) -> bool:
+    """Whether the data is one file of arrays, or a pair."""
+    return Path(source).is_file() or paired_data_file(Path(source)) is not None
+
+
+def _framed(examples: Examples, up: str | None, rescale: bool | None) -> Examples:
+    return examples if up is None and rescale is None else Clouds.of(examples).framed(up, rescale)
+
+
+def _find(source: str | Path, points: int | None, variant: str | None, columns: int) -> Source:
     if points is not None:
-        require_count("points", points, minimum=2)
+        require_points(points)
     count, name = points or PAPER_POINTS, str(source).lower()
     path = Path(source)
     if not path.exists() and name in published.DOWNLOADS:
@@ -57,15 +87,16 @@ def _find(source: str | Path, points: int | None, up: str | None, variant: str |
     path = _unwrapped(path)
     is_scanobjectnn = published.is_scanobjectnn_layout(path)
     is_class_folder = path.is_dir() and not is_scanobjectnn and not published.is_pointnet_layout(path)
-    if path.exists() or name == "shapes":
-        if variant and not is_scanobjectnn:
-            raise InputError(f"--variant chooses among ScanObjectNN's files, and {source} has none.")
-        if up and not is_class_folder:
-            raise InputError(f"--up is for folders of cloud files. The arrays in {source} are used as stored.")
+    if variant and (path.exists() or name == "shapes") and not (is_scanobjectnn or split_lists(path)):
+        raise InputError(
+            f"--variant chooses among ScanObjectNN's or resampled ModelNet's files, and {source} has none."
+        )
 
-    if is_class_folder and (files := list_cloud_files(path)):
+    if pair := paired_data_file(path):
+        return Source(lambda _: _read_lone_file(pair, points), frozenset())
+    if is_class_folder and (files := list_cloud_files(path, variant)):
         splits = frozenset(file.split for file in files if file.split)
-        return Source(lambda split: read_class_files(path, files, split, count, up), splits)
+        return Source(lambda split: read_class_files(path, files, split, count, columns), splits)
     if is_scanobjectnn:
         return Source(lambda split: _first_points(published.read_scanobjectnn(path, str(split), variant), count))
     if published.is_pointnet_layout(path):
@@ -117,4 +148,4 @@ def _read_lone_file(path: Path, points: int | None) -> Examples:
         for cloud, target in zip(clouds, thinned, strict=True):
             target[:] = cloud[kept]
         clouds = thinned
-    return Examples(clouds, labels, class_names=class_names, name=path.name)
+    return Clouds.of(Examples(clouds, labels, class_names=class_names, name=path.name))

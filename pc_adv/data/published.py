@@ -19,6 +19,11 @@ MODELNET40_CLASSES = (
 ).split()
 MODELNET10_CLASSES = "bathtub bed chair desk dresser monitor night_stand sofa table toilet".split()
 SCANOBJECTNN_CLASSES = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet".split()
+CLASS_ORDERS = {
+    "ModelNet40": MODELNET40_CLASSES,
+    "ModelNet10": MODELNET10_CLASSES,
+    "ScanObjectNN": SCANOBJECTNN_CLASSES,
+}
 _MODELNET_TERMS = "ModelNet (Wu et al., CVPR 2015) is for academic research only, and so is a model trained on it."
 _SCANOBJECTNN_TERMS = "ScanObjectNN (Uy et al., ICCV 2019), under the agreement that comes with it."
 

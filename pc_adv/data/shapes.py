@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import trimesh
 
+from pc_adv.core.arrays import allocate
 from pc_adv.core.examples import Examples
 from pc_adv.data.geometry import normalise, sample_surface
 
@@ -78,7 +79,9 @@ def procedural_shapes(split: str, points: int) -> Examples:
     labels = np.tile(np.arange(len(builders)), _COUNTS[split])
     # All shapes are built first, so that they do not depend on the number of points.
     meshes = [np.concatenate(builders[label](random.uniform)) for label in labels]
-    clouds = np.stack([normalise(sample_surface(mesh, points, random)) for mesh in meshes])
+    clouds = allocate((len(meshes), points, 3))
+    for cloud, mesh in zip(clouds, meshes, strict=True):
+        cloud[:] = normalise(sample_surface(mesh, points, random))
     return Examples(
         clouds, labels, class_names=list(_BUILDERS), name="synthetic shapes", terms="Synthetic data; MIT licence."
     )

@@ -56,7 +56,9 @@ class DUPNet(keras.Model):
             bare.scores(synthetic_clouds(bare, 2, self.points))
         self.classifier: Any = bare.model
         self.upsampler, self.neighbours, self.alpha = upsampler, neighbours, alpha
-        self.output_kind, self.input_bounds, self.class_names = bare.outputs, bare.bounds, bare.class_names
+        # A model that has not run yet is only assumed to give logits.
+        self.output_kind = bare.outputs if bare.classes or bare.is_ours or bare.outputs != "logits" else None
+        self.input_bounds, self.class_names = bare.bounds, bare.class_names
         self.has_foreign_layers = not has_fast_path(bare.model) or getattr(bare.model, "has_foreign_layers", False)
         self.input_spec = keras.layers.InputSpec(ndim=3, axes={-1: 3})
         self.built = True

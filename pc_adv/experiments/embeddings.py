@@ -21,7 +21,7 @@ from pc_adv.experiments.charts import COLOURS, MARKERS, captioned
 from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.store import Design, StoredModel
 from pc_adv.experiments.study import Job, Study
-from pc_adv.training.recipes import PAPER_EPSILON
+from pc_adv.fitting import PAPER_EPSILON
 
 BUDGETS = {"smoke": ("main", 16), "cpu": ("main", 500), "paper": ("pgd20", None)}  # The regime, and clouds a panel.
 _POOLINGS = ("max", "fspool", "softpool", "deepsym")

@@ -22,8 +22,8 @@ from pc_adv.core.threats import LinfBall
 from pc_adv.core.victims import Victim
 from pc_adv.domain import audit
 from pc_adv.experiments.regimes import Regime, recipe_key
+from pc_adv.fitting import PAPER_EPSILON
 from pc_adv.training.architecture import build_classifier, choose_architecture
-from pc_adv.training.recipes import PAPER_EPSILON
 from pc_adv.training.run import train
 
 _Found = TypeVar("_Found")

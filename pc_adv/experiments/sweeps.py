@@ -19,8 +19,8 @@ from pc_adv.experiments.charts import curves
 from pc_adv.experiments.sheets import Sheet
 from pc_adv.experiments.store import Design, StoredModel
 from pc_adv.experiments.study import Job, Study, precision_note
+from pc_adv.fitting import PAPER_EPSILON
 from pc_adv.pooling.registry import POOLINGS
-from pc_adv.training.recipes import PAPER_EPSILON
 
 _STEP_SIZE = 0.1  # Equation 13's, from 10 steps on.
 

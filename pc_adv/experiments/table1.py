@@ -20,7 +20,7 @@ from pc_adv.dupnet import DUPNet
 from pc_adv.experiments import estimates, study
 from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.study import Columns, column
-from pc_adv.fitting import load_for
+from pc_adv.fitting import stored_for
 from pc_adv.pictures import Row, attack_figure
 
 _CLASSES = "bottle toilet table monitor vase bed bookshelf airplane sofa chair".split()  # Those of Xiang et al.
@@ -91,7 +91,7 @@ def measure(job: study.Job) -> Records:
         raise InputError(f"{job.model} is not a classifier behind the whole of DUP-Net. Make one with pc-adv defend.")
     bare = model.undefended
     victims = {"bare": bare, "punet": Victim(DUPNet(bare, model.upsampler, neighbours=0)), "dupnet": Victim(model)}
-    test = load_for(victims["dupnet"], job.data or "modelnet40")
+    test = stored_for(victims["dupnet"], job.data or "modelnet40").relabelled(victims["dupnet"].class_names)
     sources, targets = choose_pairs(test, job.limit or budget.pairs, job.seed)
     sample = test.sample(job.limit or budget.clouds, job.seed)
     settings: dict[str, Any] = {

@@ -18,7 +18,7 @@ from pc_adv.core.threats import L2Ball, LinfBall
 from pc_adv.experiments import estimates, study
 from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.study import Columns, column
-from pc_adv.fitting import load_for
+from pc_adv.fitting import stored_for
 from pc_adv.gvg import GatherPGD, GvGPointNet2
 from pc_adv.gvg.attack import indicated_centres
 from pc_adv.pictures import Row, attack_figure
@@ -64,7 +64,11 @@ def measure(job: study.Job) -> Records:
     model = victim.model
     if not isinstance(model, GvGPointNet2):
         raise InputError(f"{job.model} is not a GvG-PointNet++. Train one with pc-adv train --backbone gvg.")
-    sample = load_for(victim, job.data or "modelnet40").sample(job.limit or budget.clouds, job.seed)
+    sample = (
+        stored_for(victim, job.data or "modelnet40")
+        .relabelled(victim.class_names)
+        .sample(job.limit or budget.clouds, job.seed)
+    )
     attacks = {norm: _attacks(budget, norm) for norm in ("inf", "2")}
     settings = {
         "model": victim.describe() | {"radius": model.radius, "mask_at": model.mask_at},

@@ -24,7 +24,7 @@ class FeatureMap:
         rows: The kernel transposed, `[channels, width]`.
         offset: `[channels]`, or `[batch, 1, channels]` where it depends on the cloud.
         piece_size: Clouds to multiply out at a time when selecting; None for all.
-        temperature: `[batch]`. With it the gradient also reaches the points that were nearly picked, or nearly had a rank.
+        temperature: `[batch]`. With it the gradient reaches points that nearly were picked, or nearly had a rank.
     """
 
     inputs: Tensor

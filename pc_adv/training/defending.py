@@ -13,8 +13,7 @@ from pc_adv.core.terminal import tell
 from pc_adv.core.training.folder import RunFolder
 from pc_adv.core.victims import Victim
 from pc_adv.dupnet import DUPNet
-from pc_adv.fitting import coordinate_ball
-from pc_adv.training.recipes import PAPER_EPSILON
+from pc_adv.fitting import coordinate_ball, radius_for
 
 
 def store_defended(
@@ -38,7 +37,7 @@ def store_defended(
     files = folder.open({"recipe": recipe, "model": described}, overwrite=overwrite, inputs=sources)
     environment.announce_device()
     tell(f"Classifying {len(test):,} test examples, and attacking {len(attacked):,} with the adaptive PGD-200.")
-    figures, result = card_figures(victim, test, attacked, coordinate_ball("inf", PAPER_EPSILON, 3), seed)
+    figures, result = card_figures(victim, test, attacked, coordinate_ball("inf", radius_for(test, None), 3), seed)
     cards = [card for card in part_cards.values() if card]
     trained_on = (part_cards["classifier"] or {}).get("data", {"name": test.name})
     card = {

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from pc_adv.core.errors import require_count, require_flag, require_number
+from pc_adv.core.examples import Examples
 from pc_adv.core.threats import NormBall
 from pc_adv.core.training.recipe import Recipe
 from pc_adv.core.training.settings import resolve_recipe
 from pc_adv.data import augmentation
-from pc_adv.fitting import coordinate_ball
-
-PAPER_EPSILON = 0.05
+from pc_adv.data.frames import typical_radius
+from pc_adv.fitting import PAPER_EPSILON, coordinate_ball
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,11 @@ class CloudRecipe(Recipe):
 
     def threat(self, shape: tuple[int, ...] = ()) -> NormBall:
         return coordinate_ball(self.norm, self.epsilon, shape[-1] if shape else 3)
+
+    def sized_for(self, clouds: Examples) -> "CloudRecipe":
+        """With its radius and jitter, which are meant for the unit ball, scaled to these clouds."""
+        size = typical_radius(clouds)
+        return replace(self, epsilon=float(f"{self.epsilon * size:.6g}"), jitter=float(f"{self.jitter * size:.6g}"))
 
     def epoch_shape(self, epoch: int, shape: tuple[int, ...]) -> tuple[int, ...]:
         for factor, share in ((1, self.coarse_share), (2, self.coarse_share + self.doubled_share)):

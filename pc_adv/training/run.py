@@ -1,6 +1,7 @@
 """Training a point-cloud classifier."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -8,16 +9,19 @@ import keras
 from pc_adv.backbones.base import CloudClassifier
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
+from pc_adv.core.terminal import tell
 from pc_adv.core.threats import NormBall
 from pc_adv.core.training.run import Run, run_training
 from pc_adv.core.victims import Victim, as_victim
-from pc_adv.fitting import coordinate_ball
-from pc_adv.training.recipes import PAPER_EPSILON, CloudRecipe, get_recipe
+from pc_adv.fitting import coordinate_ball, radius_for
+from pc_adv.training.recipes import RECIPES, CloudRecipe, get_recipe
 
 
-def threat_for_testing(recipe: CloudRecipe, shape: tuple[int, ...]) -> NormBall:
-    """The threat that a run was trained for, or the paper's if it was trained for none."""
-    return recipe.threat(shape) if recipe.epsilon else coordinate_ball("inf", PAPER_EPSILON, shape[-1])
+def threat_for_testing(recipe: CloudRecipe, clouds: Examples) -> NormBall:
+    """The threat that a run was trained for, or the default one if it was trained for none."""
+    if recipe.epsilon:
+        return recipe.threat(clouds.shape)
+    return coordinate_ball("inf", radius_for(clouds, None), clouds.shape[-1])
 
 
 def train(
@@ -40,27 +44,28 @@ def train(
         model: Any Keras model from `[batch, points, 3]` to logits. A `Victim` of it may declare other outputs.
             Further columns, such as normals, are passed on unchanged.
         training: Validation is held out from these.
+        recipe: One given by name has its radius scaled to the clouds' size. Any other is taken as it is.
         test: Used once, after the epoch has been chosen.
         out: The run's folder. By default a new one under `runs`.
-        threat: The test attack's. By default the recipe's, or L-infinity 0.05 after plain training.
+        threat: The test attack's. By default the recipe's, or that of `audit` after plain training.
         limit: Test on a seeded sample of this size.
         callbacks: Passed to `fit`. They see `val_accuracy` and `val_robust_accuracy`.
         overwrite: Replace the run that is in `out`.
         tune: `model` is already trained. If the data has other classes, a copy with a new head is trained instead.
         attack_limit: Attack only a seeded sample of the test examples.
     """
-    recipe = get_recipe(recipe) if isinstance(recipe, str) else recipe
     if len(training.shape) != 2 or training.shape[1] < 3:
         raise InputError(f"Training takes clouds of shape [points, 3], not {list(training.shape)}.")
+    if isinstance(recipe, str):
+        recipe = get_recipe(recipe).sized_for(training) if recipe in RECIPES else get_recipe(recipe)
     if recipe.rotate and training.shape[1] > 3:
         raise InputError("It is unknown how the columns after the third would turn with a cloud. Use --no-rotate.")
     victim = as_victim(model)
     model = victim.model
     fixed_points = victim.input_shape and victim.input_shape[0]
     if fixed_points and recipe.epoch_shape(0, training.shape)[0] < fixed_points:
-        raise InputError(
-            f"The model takes exactly {fixed_points} points, but the recipe starts on fewer. Set its coarse_share to 0."
-        )
+        tell(f"The model takes exactly {fixed_points} points, so every epoch trains on that many.")
+        recipe = replace(recipe, coarse_share=0.0, doubled_share=0.0)
     if isinstance(model, CloudClassifier):
         architecture = model.architecture()
         name = "-".join(architecture[key].rpartition(":")[2] for key in ("backbone", "pooling") if key in architecture)
@@ -72,7 +77,7 @@ def train(
         test,
         recipe,
         architecture=architecture,
-        test_threat=threat or threat_for_testing(recipe, training.shape),
+        test_threat=threat or threat_for_testing(recipe, training),
         out=None if out is None else Path(out),
         default_name=f"{name}-{recipe.name}",
         limit=limit,

@@ -126,8 +126,7 @@ def test_someone_elses_model_with_normals_a_softmax_and_odd_names(command, tmp_p
     np.savez("theirs.npz", data=clouds, label=np.argmax(model(clouds), axis=1))
     (tmp_path / "names.txt").write_text("[red]$\\bad{$\r\n\r\n\x1b[2J:smile:\r\n")
     flags = ["evaluate", "theirs.keras", "--data", "theirs.npz", "--epsilon", 0.3, "--steps", 10]
-    assert "--outputs probabilities" in command(*flags, status=2).err
-    described = ["--outputs", "probabilities", "--classes", "names.txt"]
+    described = ["--classes", "names.txt"]
     result = json.loads(command(*flags, *described, "--bounds", -2, 2, "--out", "out", "--json").out)
     assert result["robust_accuracy"] < result["clean_accuracy"] == 1
     adversarial = np.load("out/adversarial.npy")

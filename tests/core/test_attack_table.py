@@ -259,7 +259,7 @@ class HastyModel:
 def test_a_query_that_fools_only_the_fast_path_does_not_end_the_search():
     victim, inputs = Victim(HastyModel()), np.zeros((3, 4, 3))
     assert run_attack(SimBA(queries=150, loss="margin"), victim, LinfBall(1), inputs, np.zeros(3, int)).success.all()
-    assert (victim.search_scores(inputs.astype("float32"))[:, 1] > victim.scores(inputs)[:, 1]).all()
+    assert (victim.search_logits(inputs.astype("float32"))[:, 1] > victim.scores(inputs)[:, 1]).all()
 
 
 def test_a_bfloat16_search_is_judged_in_float32(monkeypatch, trained_run, shapes):

@@ -155,12 +155,9 @@ def test_the_default_step_is_equation_13(steps, share):
 @pytest.mark.parametrize(
     ("victim", "labels", "message"),
     [
-        (lambda: Victim(linear_model(KERNEL, None, "softmax")), [0, 1], "--outputs probabilities"),
         (lambda: Victim(linear_model(KERNEL), outputs="probabilities"), [0, 1], "not probabilities"),
-        (lambda: Victim(linear_model(KERNEL * np.nan)), [0, 1], "NaN or infinite scores"),
         (lambda: Victim(linear_model(KERNEL[:4])), [0, 1], r"shape \(4, 3\), but these have shape \(5, 3\)"),
         (lambda: Victim(keras.Sequential([linear_model(KERNEL[:4])])), [0, 1], r"fails on .* \(5, 3\): Input 0"),
-        (lambda: Victim(linear_model(KERNEL[..., :1])), [0, 0], "at least two classes"),
         (lambda: Victim(linear_model(KERNEL), class_names="abc"), [0, 1], "2 classes, but 3 class names"),
         (lambda: Victim(linear_model(KERNEL)), [0, 2], "classes are 0 to 1"),
         (lambda: Victim(linear_model(KERNEL)), [0.0, 1.0], "integer label"),

@@ -12,8 +12,8 @@ from keras import ops
 import pc_adv
 from pc_adv import PGD, Audit, Examples, LinfBall, Victim, cli
 from pc_adv.core.auditing.cascade import plan_cascade
-from pc_adv.core.auditing.inspection import Inspection
 from pc_adv.core.commands.evaluations import ATTACKS
+from pc_adv.core.inspection import Inspection
 from pc_adv.domain import CLOUDS
 from tests.helpers import linear_model, normal, small_classifier
 
@@ -57,9 +57,7 @@ def test_a_linear_model_gets_its_exact_robustness_at_every_radius():
 def planned(classes, quick, pooling="max"):
     victim = Victim(small_classifier(classes, pooling))
     surrogates = victim.surrogates(INPUTS)
-    seen = Inspection(
-        classes=classes, had_probabilities=False, randomness=0, gradients="exact", surrogates=surrogates, extent=2
-    )
+    seen = Inspection(classes=classes, randomness=0, gradients="exact", surrogates=surrogates, extent=2)
     return plan_cascade(CLOUDS, victim, seen, THREAT, (16, 3), quick).stages
 
 
@@ -85,7 +83,6 @@ def misleading(clouds):
 
 DISGUISES = {
     "saturated-logits": lambda x: 1000 * logits(x),
-    "probabilities-as-logits": lambda x: ops.softmax(logits(x)),
     "zero-gradients": lambda x: logits(ops.round(x * 100) / 100),
     "randomised": noisy,
     "black-box-stronger": misleading,
@@ -98,7 +95,7 @@ def test_a_disguise_is_named_and_gains_nothing(code):
     found = audit(DISGUISES[code])
     assert codes(found) == {code}
     assert truly_robust() - 0.1 < found.robust_accuracy <= truly_robust() + 0.02
-    is_dealt_with = code in ("saturated-logits", "probabilities-as-logits")
+    is_dealt_with = code == "saturated-logits"
     assert (found.objections(0.1) == []) == is_dealt_with
     assert found.objections(0.1, allow_weak=True) == []
 
@@ -156,6 +153,7 @@ def test_the_command_its_files_and_its_exit_status(run_command, trained_run, sha
     summary, out = json.loads(printed.out), Path("runs", f"audit-{trained_run.folder.name}")
     assert (summary["passed"], summary["report"]) == (False, str(out / "report.html"))
     assert "--min-robust is not met" in printed.err
+    assert json.loads((out / "audit.json").read_text())["passed"] is False
     stored, victim = Audit.load(out), pc_adv.load_victim(trained_run.folder)
     assert stored.summary().items() <= summary.items()
     assert 0 < stored.robust_accuracy < stored.clean_accuracy
@@ -173,6 +171,7 @@ def test_the_command_its_files_and_its_exit_status(run_command, trained_run, sha
         "upper bound",
         victim.sha256,
         "--min-robust 0.99",
+        "Failed: the gate asks for at least 99.0%",
         "3 points dropped",
     ):
         assert expected in page.text

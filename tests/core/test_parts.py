@@ -16,14 +16,14 @@ class Killed(BaseException):
 
 
 class Function:
-    """A model without weights to hash, which dies when it is shown the `fatal` example."""
+    """A model without weights to hash, which dies when it is shown the batch with the `fatal` example."""
 
     def __init__(self, kernel=KERNEL, fatal=None):
-        self.kernel, self.fatal, self.rows = kernel, fatal, 0
+        self.kernel, self.fatal, self.batches = kernel, fatal, 0
 
     def __call__(self, batch):
-        self.rows += len(batch)
-        if self.fatal is not None and (batch == INPUTS[self.fatal]).all(axis=(1, 2)).any():
+        self.batches += len(batch) == 5
+        if self.fatal is not None and len(batch) == 5 and (batch == INPUTS[self.fatal]).all(axis=(1, 2)).any():
             raise Killed
         return np.einsum("bpc,pck->bk", batch, self.kernel)
 
@@ -52,7 +52,7 @@ def test_a_killed_run_resumes_with_the_same_settings_only():
         run(Function(2 * KERNEL), "out")
     run(resumed := Function(), "out")
     assert_same("out", "whole")
-    assert resumed.rows < unbroken.rows / 2
+    assert resumed.batches < unbroken.batches / 2
     assert sorted(path.name for path in Path("out").iterdir()) == ["adversarial.npy", "result.json"]
 
 
@@ -81,3 +81,29 @@ def test_shards_merge_to_the_unsharded_result_and_strays_are_refused(run_command
     run_command(cli.main, "merge", "out")
     assert_same("out", "whole")
     assert Path("out/clouds.png").exists()
+
+
+def test_the_same_weights_in_other_layers_do_not_resume():
+    def start(model):
+        return evaluate(Victim(model), EXAMPLES, batch_size=5, out="out", shard="1/2")
+
+    start(linear_model(KERNEL))
+    start(linear_model(KERNEL))  # Its layers have other names.
+    with pytest.raises(InputError, match="other layers"):
+        start(linear_model(KERNEL, None, "relu"))
+
+
+def test_only_our_own_files_are_replaced(run_command):
+    linear_model(KERNEL).save("theirs.keras")
+    np.savez("theirs.npz", data=INPUTS, label=EXAMPLES.labels)
+    theirs = [Path("out", name) for name in ("clouds.png", "adversarial-mine.npy", "audit.json")]
+    Path("out").mkdir()
+    for path in theirs:
+        path.write_text("mine")
+    flags = ["theirs.keras", "--data", "theirs.npz", "--out", "out", "--overwrite"]
+    run_command(cli.main, "evaluate", *flags, "--steps", 1)
+    assert Path("out/clouds-2.png").exists()
+    run_command(cli.main, "evaluate", *flags, "--attack", "none")
+    assert "no record that we wrote it" in run_command(cli.main, "audit", *flags, "--quick", status=2).err
+    assert set(Path("out").glob("[!.]*")) == {*theirs, Path("out/result.json")}
+    assert {path.read_text() for path in theirs} == {"mine"}

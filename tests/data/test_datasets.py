@@ -161,7 +161,7 @@ def test_cut_arrays_are_refused(tmp_path, name):
         ("nowhere", {}, "does not exist"),
         (".", {}, "holds no data set"),
         ("scanobjectnn", {}, "signed agreement"),
-        ("shapes", {"up": "z"}, "--up is for folders"),
+        ("shapes", {"up": "w"}, "--up must be one of"),
         ("shapes", {"variant": "obj_bg"}, "--variant"),
     ],
 )

@@ -13,10 +13,10 @@ from pc_adv import PGD, Examples, InputError, L2Ball, LinfBall, Victim, cli, run
 from pc_adv.attacks import BIM, SPSA, CarliniWagner
 from pc_adv.core.attacks.adaptive import adapted
 from pc_adv.core.auditing.cascade import plan_cascade
-from pc_adv.core.auditing.inspection import Inspection
 from pc_adv.core.checkpoints import read_card
 from pc_adv.core.defences import Defence
 from pc_adv.core.descriptions import describe_attack
+from pc_adv.core.inspection import Inspection
 from pc_adv.domain import CLOUDS
 from pc_adv.dupnet import DUPNet, PUNet
 from pc_adv.gvg import GatherPGD
@@ -160,7 +160,7 @@ def test_the_gather_loss_is_climbed_and_beta_follows_it():
 
 def test_the_audit_of_gvg_aims_at_the_mask_unless_oblivious():
     victim = pc_adv.load_victim("gvg")
-    seen = Inspection(classes=40, had_probabilities=False, randomness=0, gradients="exact", surrogates=(), extent=2)
+    seen = Inspection(classes=40, randomness=0, gradients="exact", surrogates=(), extent=2)
     for own, expected in ((victim, ["gather", "adv"]), (victim.oblivious(), [])):
         stages = plan_cascade(CLOUDS, own, seen, LinfBall(0.05), (1024, 3), quick=False).stages
         assert [stage.objective for stage in stages if isinstance(stage, GatherPGD)] == expected

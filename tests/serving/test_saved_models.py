@@ -4,6 +4,8 @@ import pytest
 import tensorflow as tf
 
 import pc_adv
+from pc_adv.core.files import read_json, write_json
+from pc_adv.core.serving.layout import DESCRIPTION_FILE
 from tests.helpers import linear_model, normal, small_classifier
 
 
@@ -37,10 +39,25 @@ def test_declared_probabilities_are_not_softened_twice():
     assert pc_adv.load_victim("base").outputs == "probabilities"
 
 
-def test_an_undeclared_softmax_is_not_exported_as_logits(tmp_path):
-    with pytest.raises(pc_adv.InputError, match="--outputs probabilities"):
-        pc_adv.export(linear_model(normal(5, 3, 4), None, "softmax"), "base")
-    assert not (tmp_path / "base").exists()
+@pytest.mark.parametrize(("classes", "head"), [(4, "softmax"), (1, "sigmoid")])
+def test_an_undeclared_head_is_not_exported_as_logits(classes, head):
+    model, clouds = linear_model(normal(5, 3, classes), None, head), normal(2, 5, 3)
+    served = tf.saved_model.load(str(pc_adv.export(model, "base"))).signatures["serving_default"](points=clouds)
+    np.testing.assert_allclose(served["probabilities"][:, -classes:], model(clouds), atol=1e-6)
+    np.testing.assert_allclose(np.sum(served["probabilities"], axis=1), 1, atol=1e-6)
+
+
+def test_an_export_of_gvg_is_not_attacked_as_if_it_were_adaptively():
+    folder = pc_adv.export(linear_model(normal(5, 3, 4)), "base")
+    path = folder / DESCRIPTION_FILE
+    write_json(path, read_json(path) | {"defence": "GvG"})
+    victim, job = (
+        pc_adv.load_victim("base"),
+        (pc_adv.Examples(normal(2, 5, 3), np.arange(2)), pc_adv.PGD(steps=1), pc_adv.LinfBall(0.1)),
+    )
+    with pytest.raises(pc_adv.InputError, match="--oblivious"):
+        pc_adv.evaluate(victim, *job)
+    assert pc_adv.evaluate(victim.oblivious(), *job).settings["model"]["attacker"] == "oblivious"
 
 
 def test_a_stored_lambda_is_not_run():

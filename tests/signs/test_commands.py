@@ -105,8 +105,7 @@ def test_the_study_resumes_and_refuses_other_settings(command, files, monkeypatc
         return run(*arguments)
 
     monkeypatch.setattr(CapsAttack, "run", dies_at_the_third)
-    with pytest.raises(MemoryError):
-        command(*flags)
+    command(*flags, status=2)
     assert json.loads(command(*flags, "--json").out)["models"] == whole["models"]
     assert "sign test" in command(*flags).out
     assert len(calls) == 5

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from pc_adv import InputError, get_recipe
+from pc_adv import Examples, InputError, get_recipe
 from pc_adv.core.checkpoints import shipped_folders
 from tests.helpers import normal
 
@@ -100,3 +100,10 @@ def test_rotation_is_about_the_vertical_and_jitter_is_clipped():
 def test_bad_settings_are_named(source, changes, message):
     with pytest.raises(InputError, match=message):
         get_recipe(source, **changes)
+
+
+def test_a_recipes_lengths_follow_the_size_of_the_clouds(shapes):
+    paper, few = get_recipe("paper"), shapes[0].sample(8)
+    assert paper.sized_for(few) == paper
+    in_millimetres = paper.sized_for(Examples(few.inputs() * 500, few.labels))
+    assert (in_millimetres.epsilon, in_millimetres.jitter) == (25, 5)

@@ -1,4 +1,4 @@
-"""An attack followed by those that a model's defence calls for."""
+"""An attack followed by those that a model's defence, or the state of its gradients, calls for."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +42,7 @@ def further_attacks(attack: Attack, victim: Victim) -> tuple[Attack, ...]:
     return tuple(victim.defence.further_attacks(attack)) if victim.defence and not victim.is_oblivious else ()
 
 
-def adapted(attack: Attack, victim: Victim) -> Attack:
-    """The attack, followed by any `further_attacks`."""
-    then = further_attacks(attack, victim)
+def adapted(attack: Attack, victim: Victim, *fallbacks: Attack) -> Attack:
+    """The attack, followed by any `further_attacks` and then these."""
+    then = (*further_attacks(attack, victim), *fallbacks)
     return InTurn(first=attack, then=then) if then else attack

@@ -31,6 +31,10 @@ class Attack(ABC):
     ) -> Candidates:
         """Look for a misclassified input near each example. `seeds` is `[batch, 2]`, int32."""
 
+    @property
+    def takes_gradients(self) -> bool:
+        return hasattr(self, "steps")
+
     def for_classes(self, classes: int) -> "Attack":
         """The settings that really run on a model with that many classes."""
         return self
@@ -90,13 +94,13 @@ def classify(victim: Victim, inputs: np.ndarray, labels: np.ndarray) -> np.ndarr
             f"Expected a batch of inputs and one integer label for each, "
             f"but got {len(inputs)} inputs and {labels.dtype} labels of shape {labels.shape}."
         )
-    scores = victim.scores(inputs)
-    if labels.min() < 0 or labels.max() >= scores.shape[1]:
+    predictions = victim.predictions(inputs)
+    if labels.min() < 0 or labels.max() >= victim.classes:
         raise InputError(
             f"The labels run from {labels.min()} to {labels.max()}, but the model's classes are 0 to "
-            f"{scores.shape[1] - 1}. Use data with the model's classes."
+            f"{victim.classes - 1}. Use data with the model's classes."
         )
-    return victim.predictions(inputs) if victim.is_random else np.asarray(scores.argmax(axis=-1))
+    return predictions
 
 
 def run_attack(

@@ -15,7 +15,7 @@ from pc_adv.core.attacks.base import Attack, Candidates, require_ball
 from pc_adv.core.backend import Tensor, Tensors
 from pc_adv.core.backends.static_shapes import by_row
 from pc_adv.core.errors import InputError, require_choice, require_count
-from pc_adv.core.losses import ANY_CLASS, LOSSES, margin
+from pc_adv.core.losses import ANY_CLASS, LOSSES, is_clear, margin
 from pc_adv.core.threats import NormBall, Threat
 from pc_adv.core.victims import Victim
 
@@ -160,7 +160,7 @@ class GradientAttack(Attack):
             *state, clean, labels, targets = rest
             logits, *following = step(state, passes, clean, labels, targets)
             lead = margin(logits, labels)
-            fooled = lead > victim.clear_margin * (ops.max(logits, axis=-1) - ops.min(logits, axis=-1))
+            fooled = is_clear(lead, logits, victim.clear_margin)
             closer = ops.logical_or(lead > record, fooled)
             best = ops.where(by_row(closer, best), state[0], best)
             return best, ops.where(closer, lead, record), passes + 1, fooled, *following
@@ -227,7 +227,7 @@ class GradientAttack(Attack):
 
 def likeliest_wrong_classes(victim: Victim, inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """`[classes - 1, batch]`, the likeliest first."""
-    scores = victim.scores(inputs).copy()
+    scores = victim.logits(inputs)
     scores[np.arange(len(labels)), labels] = -np.inf
     return np.argsort(-scores, axis=1, kind="stable")[:, :-1].T.astype(np.int32)
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from keras import ops
 
 from pc_adv.core.attacks.base import Attack, Candidates, require_ball
 from pc_adv.core.errors import InputError, require_choice, require_count
-from pc_adv.core.losses import LOSSES, margin
+from pc_adv.core.losses import LOSSES, is_clear, margin
 from pc_adv.core.threats import NormBall, Threat
 from pc_adv.core.victims import Victim
 
@@ -78,7 +77,7 @@ class QueryAttack(Attack):
         """The class to get away from, or with a target the class to reach."""
         if self.target_rank is None:
             return labels
-        ranking = np.argsort(-victim.scores(inputs), axis=1, kind="stable")
+        ranking = np.argsort(-victim.logits(inputs), axis=1, kind="stable")
         if self.target_rank > ranking.shape[1]:
             raise InputError(f"target_rank is {self.target_rank}, but the model has {ranking.shape[1]} classes.")
         return ranking[:, self.target_rank - 1].astype(np.int32)
@@ -95,10 +94,9 @@ class QueryAttack(Attack):
         """The projected inputs, their losses, how far ahead the attack is on each, and whether clearly."""
         sign = 1 if self.target_rank is None else -1
 
-        def judge(scores: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, ...]:
-            logits = victim.as_logits(scores)
-            spread, lead = ops.max(logits, axis=-1) - ops.min(logits, axis=-1), sign * margin(logits, goals)
-            return sign * LOSSES[self.loss](logits, goals), lead, lead > victim.clear_margin * spread
+        def judge(logits: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, ...]:
+            lead = sign * margin(logits, goals)
+            return sign * LOSSES[self.loss](logits, goals), lead, is_clear(lead, logits, victim.clear_margin)
 
         changed = victim.run_compiled(ball, lambda *pair: victim.clip(ball.project(*pair)), clean[rows], changed)
         size = max(len(clean), _SMALLEST_BATCH)
@@ -107,10 +105,10 @@ class QueryAttack(Attack):
             return np.concatenate([score(inputs[start : start + size]) for start in range(0, len(inputs), size)])
 
         judged = partial(victim.run_compiled, (self.loss, sign, victim.clear_margin), judge)
-        scores = in_batches(victim.search_scores, changed)
-        losses, leads, wins = judged(scores, goals[rows])
+        logits = in_batches(victim.search_logits, changed)
+        losses, leads, wins = judged(logits, goals[rows])
         # A win ends its search, and the fast path may break a tie between points otherwise than the plain pass.
         if victim.has_fast_path and wins.any():
-            scores[wins] = in_batches(victim.scores, changed[wins])
-            _, leads, wins = judged(scores, goals[rows])  # The search compares losses, so all come from one pass.
+            logits[wins] = in_batches(victim.logits, changed[wins])
+            _, leads, wins = judged(logits, goals[rows])  # The search compares losses, so all come from one pass.
         return changed, losses, leads, wins

@@ -14,11 +14,12 @@ from pc_adv.core.attacks.apgd import APGD
 from pc_adv.core.attacks.base import Attack, Outcome, attack_classified, classify, example_seeds
 from pc_adv.core.attacks.estimation import SPSA
 from pc_adv.core.attacks.pgd import ANNEALED, PGD
-from pc_adv.core.auditing.inspection import Inspection, gradient_faults
 from pc_adv.core.domains import Domain, OtherThreats
 from pc_adv.core.evaluation import as_arrays
 from pc_adv.core.examples import Examples
+from pc_adv.core.inspection import Inspection, gradient_faults
 from pc_adv.core.parts import Arrays
+from pc_adv.core.rounding import Rounding
 from pc_adv.core.threats import NormBall, Threat
 from pc_adv.core.victims import Victim
 
@@ -34,6 +35,7 @@ class Cascade:
         stages: In order. The last gradient attack is the longest, and the score-based ones follow it.
         scout: The attack at the curve's other radii.
         vast_radius: One that lets any input become any other, at which nothing should survive.
+        rounding: For images, what finds out which attacks survive being saved.
     """
 
     threat: NormBall
@@ -41,6 +43,7 @@ class Cascade:
     scout: Attack
     vast_radius: float
     other_threats: OtherThreats
+    rounding: Rounding | None
 
     @property
     def radii(self) -> list[float]:
@@ -66,11 +69,14 @@ class Cascade:
 
         everything = np.arange(len(batch))
         arrays = self._worst_case(partial(run, threat=self.threat), inputs, clean, clean == labels)
+        if self.rounding:
+            found = arrays["adversarial_inputs"], arrays["adversarial_predictions"]
+            arrays["rounded_predictions"] = self.rounding.predictions(inputs, labels, seeds, *found)
         arrays["broken_at"] = self._smallest_radii(run, arrays["broken_by"])
         for name, (attack, threat) in self.other_threats.items():
             outcome = run(attack, threat, everything)
             arrays |= {f"predictions_{name}": outcome.predictions, f"adversarial_inputs_{name}": outcome.adversarial}
-        top_two = np.sort(victim.as_logits(victim.scores(inputs)), axis=1)[:, -2:]
+        top_two = np.sort(victim.logits(inputs), axis=1)[:, -2:]
         arrays["logit_gaps"] = top_two[:, 1] - top_two[:, 0]
         if inspection.gradients != "absent":
             arrays["zero_gradients"], arrays["non_finite_gradients"] = gradient_faults(victim.searched, inputs, labels)
@@ -119,15 +125,23 @@ def plan_cascade(
     vast = max(inspection.extent * threat.epsilon / threat.even_share(free_values), 2 * max(_LARGER) * threat.epsilon)
     if not inspection.is_white_box:
         scout = domain.region_search(queries=200 if quick else 1000)
-        return Cascade(threat, _score_stages(domain, quick), scout, vast, {})
+        return Cascade(
+            threat, _score_stages(domain, quick), scout, vast, {}, Rounding.for_images(victim, threat, scout, shape)
+        )
 
     def adapted(attack: Any) -> Any:
         return replace(attack, straight_through=inspection.gradients == "straight-through")
 
     others = {name: (adapted(a), t) for name, (a, t) in domain.other_threats(victim, shape, threat, quick).items()}
     white_box = map(adapted, _gradient_stages(victim, inspection, quick))
-    checks = [domain.region_search(queries=queries) for queries in ((200,) if quick else (200, 1000))]
-    return Cascade(threat, [*white_box, *checks], adapted(replace(ANNEALED, steps=10 if quick else 30)), vast, others)
+    checks: list[Attack] = [domain.region_search(queries=queries) for queries in ((200,) if quick else (200, 1000))]
+    if inspection.has_blind_spots or inspection.gradients == "misleading":
+        checks = [checks[0], *_score_stages(domain, quick)]
+    scout, rounding = (
+        adapted(replace(ANNEALED, steps=10 if quick else 30)),
+        Rounding.for_images(victim, threat, adapted(ANNEALED), shape),
+    )
+    return Cascade(threat, [*white_box, *checks], scout, vast, others, rounding)
 
 
 def _score_stages(domain: Domain, quick: bool) -> list[Attack]:

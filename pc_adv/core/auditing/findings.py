@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pc_adv.core.auditing.inspection import Inspection
 from pc_adv.core.descriptions import attack_name
+from pc_adv.core.inspection import Inspection
 from pc_adv.core.parts import Arrays
+from pc_adv.core.readings import least_plausible_accuracy
 
 _SATURATED_GAP = 80  # Beyond it a float32 softmax gives the other classes nothing, or nearly so.
 _NOTABLE_SHARE = 0.02  # Any further attack finds a few more examples by luck.
-_ABOVE_CHANCE = 0.2  # Of the way from chance to perfect.
 
 
 @dataclass(frozen=True)
@@ -55,25 +55,13 @@ def _is_notable(flags: np.ndarray) -> bool:
 
 def chance_accuracy(seen: Evidence) -> Finding | None:
     right, chance = seen.columns["clean_predictions"] == seen.columns["labels"], 1 / seen.inspection.classes
-    if right.mean() >= chance + _ABOVE_CHANCE * (1 - chance):
+    if right.mean() >= least_plausible_accuracy(seen.inspection.classes):
         return None
     return Finding(
         "chance-accuracy",
-        "Clean accuracy is near chance, so the data probably does not reach the model as it expects.",
+        "Clean accuracy is near chance, so the model is very weak, or the data does not reach it as it expects.",
         f"{seen.count(right)} are right without any attack. Guessing gets {chance:.1%}.",
         f"Check {seen.usual_mistakes}, and the order of the classes (--classes).",
-        weakens_result=False,
-    )
-
-
-def probabilities_as_logits(seen: Evidence) -> Finding | None:
-    if not seen.inspection.had_probabilities:
-        return None
-    return Finding(
-        "probabilities-as-logits",
-        "The model returns probabilities, which weaken attacks when taken for logits. The audit used their logarithms.",
-        "Its scores are never negative and sum to 1.",
-        "Pass --outputs probabilities or, better, audit the model without its last softmax.",
         weakens_result=False,
     )
 
@@ -82,7 +70,8 @@ def saturated_logits(seen: Evidence) -> Finding | None:
     gaps = seen.columns["logit_gaps"]
     if np.mean(gaps > _SATURATED_GAP) <= 0.1:
         return None
-    has_logits = seen.settings["model"]["outputs"] != "probabilities"
+    model = seen.settings["model"]
+    has_logits = model["outputs"] not in ("probabilities", "sigmoids") or "searched_before" in model
     outcome = "The audit's losses ignore that scale." if has_logits else "Probabilities of zero hide the gradient."
     return Finding(
         "saturated-logits",
@@ -95,7 +84,9 @@ def saturated_logits(seen: Evidence) -> Finding | None:
 
 def zero_gradients(seen: Evidence) -> Finding | None:
     zeros = seen.columns.get("zero_gradients")
-    if zeros is None or not (zeros.mean() > _NOTABLE_SHARE or seen.inspection.gradients != "exact"):
+    if zeros is None or not (
+        zeros.mean() > _NOTABLE_SHARE or seen.inspection.gradients in ("straight-through", "zero")
+    ):
         return None
     is_revived = seen.inspection.gradients == "straight-through"
     outcome = " The audit passed gradients straight through its rounding, which is approximate." if is_revived else ""
@@ -154,7 +145,7 @@ def oblivious(seen: Evidence) -> Finding | None:
 
 def black_box_stronger(seen: Evidence) -> Finding | None:
     broken = np.isin(seen.columns["broken_by"], seen.stages("queries"))
-    if not (seen.inspection.is_white_box and _is_notable(broken)):
+    if not (seen.inspection.gradients == "misleading" or (seen.inspection.is_white_box and _is_notable(broken))):
         return None
     return Finding(
         "black-box-stronger",
@@ -201,7 +192,6 @@ _CHECKS: list[Callable[[Evidence], Finding | None]] = [
     black_box_stronger,
     not_converged,
     large_radius_survivors,
-    probabilities_as_logits,
     saturated_logits,
 ]
 

@@ -1,7 +1,8 @@
 """A finished audit."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from pc_adv.core.auditing.cascade import MISCLASSIFIED
 from pc_adv.core.auditing.findings import Evidence, Finding, findings_of
-from pc_adv.core.descriptions import describe_attack, describe_threat
+from pc_adv.core.descriptions import answer_name, describe_attack, describe_threat
 from pc_adv.core.errors import InputError, require_number
 from pc_adv.core.files import read_json, write_json
 from pc_adv.core.results import AUDIT_FILE, Result, interval
@@ -28,6 +29,7 @@ class Audit:
         curve: Accuracy against radius.
         other_threats: Accuracy under threats other than the ball. They do not count towards `robust_accuracy`.
         classes: Each class's accuracies and what it most often turns into, the weakest first.
+        gate: What `judged` was asked, and its `objections`.
     """
 
     result: Result
@@ -36,6 +38,7 @@ class Audit:
     curve: Rows
     other_threats: Rows
     classes: Rows
+    gate: dict[str, Any] | None = None
 
     @property
     def clean_accuracy(self) -> float:
@@ -54,10 +57,18 @@ class Audit:
             reasons.append(f"the evidence is weak ({', '.join(codes)}), and --allow-weak was not given")
         return reasons
 
+    def judged(self, min_robust: float | None, *, allow_weak: bool = False) -> "Audit":
+        """This audit with the verdict on `min_robust`, if there is one."""
+        if min_robust is None:
+            return self
+        objections = self.objections(min_robust, allow_weak=allow_weak)
+        return replace(self, gate={"min_robust": min_robust, "allow_weak": allow_weak, "objections": objections})
+
     def summary(self) -> dict[str, Any]:
         """What `audit.json` holds."""
         tables = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "result"}
-        return {**self.result.summary(), **tables, "warnings": list(map(asdict, self.warnings))}
+        passed = self.gate and not self.gate["objections"]
+        return {**self.result.summary(), **tables, "warnings": list(map(asdict, self.warnings)), "passed": passed}
 
     def save(self, folder: str | Path) -> None:
         """Write `audit.json` and `result.json` into `folder`."""
@@ -69,7 +80,7 @@ class Audit:
         """Read what `save` wrote."""
         stored = read_json(Path(folder) / AUDIT_FILE)
         try:
-            tables = {field.name: stored[field.name] for field in fields(cls) if field.name != "result"}
+            tables = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
             tables["warnings"] = [Finding(**row) for row in stored["warnings"]]
             return cls(result=Result.load(folder), **tables)
         except (KeyError, TypeError) as error:
@@ -109,9 +120,7 @@ def _accuracy(holds: np.ndarray) -> dict[str, Any]:
 def _classes(result: Result, class_names: Sequence[str] | None) -> Rows:
     assert result.adversarial_predictions is not None
 
-    def name(label: int) -> str:
-        return class_names[label] if class_names and label < len(class_names) else f"class {label}"
-
+    name = partial(answer_name, class_names=class_names)
     rows: Rows = []
     for label in np.unique(result.labels).tolist():
         clean, attacked = (

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from pc_adv.core.auditing.outcome import Audit
-from pc_adv.core.descriptions import describe_accuracy, describe_attack, describe_threat
+from pc_adv.core.descriptions import describe_accuracy, describe_attack, describe_threat, remarks_on
 from pc_adv.core.files import staged
+from pc_adv.core.fonts import fit_fonts
 from pc_adv.core.pictures import FOOLED, HELD
 from pc_adv.core.terminal import printable
 
@@ -35,7 +36,8 @@ def write_report(path: Path, audit: Audit, threat_in_words: str, examples: Figur
         "source": _data_url,
     }
     figures = {"curve_figure": _curve_figure(audit), "examples_figure": examples}
-    page = pages.get_template("report.html").render(audit.summary() | figures, words=threat_in_words, command=command)
+    texts = {"words": threat_in_words, "command": command, "remarks": remarks_on(audit.summary())}
+    page = pages.get_template("report.html").render(audit.summary() | figures | texts)
     with staged(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
 
@@ -62,5 +64,6 @@ def _curve_figure(audit: Audit) -> Figure:
 
 def _data_url(figure: Figure) -> str:
     content = io.BytesIO()
+    fit_fonts(figure)
     figure.savefig(content, format="png", dpi=130)
     return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -97,6 +97,10 @@ def relaxed(*, straight_through: bool, progress: Tensor | None) -> AbstractConte
     return nullcontext()
 
 
+def last_activation(forward: Callable[[Tensor], Tensor], like: np.ndarray, *, may_freeze: bool) -> None:
+    return None
+
+
 def pools_by_maximum(forward: Callable[[Tensor], Tensor], like: np.ndarray) -> bool:
     return False
 

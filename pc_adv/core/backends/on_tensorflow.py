@@ -12,6 +12,7 @@ import tensorflow as tf
 from pc_adv.core import processor
 from pc_adv.core.backends import static_shapes
 from pc_adv.core.backends.static_shapes import Tensor, Tensors
+from pc_adv.core.backends.tf_activations import last_activation
 from pc_adv.core.backends.tf_relaxation import pools_by_maximum, relaxed
 from pc_adv.core.backends.tf_replicas import Replicas, StepTrainer, compiles_training, distribution_scope
 
@@ -26,6 +27,7 @@ __all__ = [
     "full_precision",
     "fused",
     "input_gradient",
+    "last_activation",
     "map_pieces",
     "never_eager",
     "pools_by_maximum",

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from pc_adv.core.checkpoints import shipped_cards
-from pc_adv.core.descriptions import describe_accuracy, describe_attack, describe_attacker, describe_threat
+from pc_adv.core.descriptions import describe_accuracy, describe_attack, describe_attacker, describe_threat, remarks_on
 from pc_adv.core.terminal import printable
 
 _UNWRAPPED = 10_000  # In a pipe or a log, no cell is ever folded.
@@ -66,6 +66,8 @@ def print_accuracies(summaries: dict[str, dict[str, Any]]) -> None:
         threat = describe_threat(settings["threat"])
         print_line(f"Attack: {describe_attack(attack)}, {threat}. A stronger attack may find more.")
         _print_attacker(settings)
+    for remark in remarks_on(first):
+        print_line(remark)
     if settings["model"].get("is_random"):
         print_line("The model is random, so each label is a vote over several passes.")
 
@@ -102,6 +104,8 @@ def print_audit(summary: dict[str, Any]) -> None:
         print_line("Warning, {code}: {message} {evidence} {remedy}".format(**warning))
     settings, is_weak = summary["settings"], any(warning["weakens_result"] for warning in summary["warnings"])
     print_line("")
+    for remark in remarks_on(summary):
+        print_line(remark)
     _print_attacker(settings)
     print_line(
         f"At most {_accuracy(summary, 'robust')} of {summary['examples']:,} examples of {settings['data']['name']} "

@@ -15,17 +15,18 @@ from pc_adv.core.attacks.estimation import NES, SPSA
 from pc_adv.core.attacks.pgd import ANNEALED, BIM, FGSM, MIM, PGD
 from pc_adv.core.attacks.random_search import Evolution, SimBA
 from pc_adv.core.auditing.outcome import Audit
-from pc_adv.core.auditing.run import audit_of
+from pc_adv.core.auditing.run import audit_files, audit_of
 from pc_adv.core.checkpoints import read_card
 from pc_adv.core.commands import display, options, runner
 from pc_adv.core.domains import CleanRows, Domain
 from pc_adv.core.errors import InputError, require_choice
-from pc_adv.core.evaluation import refuse_finished, result_of
+from pc_adv.core.evaluation import result_of
 from pc_adv.core.examples import Examples
 from pc_adv.core.files import numbered_names
 from pc_adv.core.parts import Shard, gather_shards
 from pc_adv.core.pictures import save_figure
-from pc_adv.core.results import REPORT_FILE, Result
+from pc_adv.core.result_folders import ResultFolder
+from pc_adv.core.results import ADVERSARIAL_FILE, REPORT_FILE, RESULT_FILE, Result
 from pc_adv.core.sources import TEST_FRACTION
 from pc_adv.core.terminal import tell
 
@@ -81,9 +82,11 @@ def report_evaluation(
 ) -> None:
     """Print the result, and draw its attack if it was stored whole."""
     if out and not shard and result.settings["attack"]:
-        save_figure(domain.stored_figure(out, result, clean_rows, class_names), out / domain.picture_file)
-    elif out and not shard:
-        (out / domain.picture_file).unlink(missing_ok=True)  # It showed the result that this one replaced.
+        folder = ResultFolder(out)
+        with folder.writing():
+            save_figure(
+                domain.stored_figure(out, result, clean_rows, class_names), folder.free_name(domain.picture_file)
+            )
     if as_json:
         display.print_json(result.summary() | options.given(shard=shard))
         return
@@ -103,27 +106,15 @@ def audit_folder(model: str, out: Path | None, shard: str | None, min_robust: fl
     return next(folder for folder in folders if not (folder / REPORT_FILE).exists())
 
 
-def report_audit(
-    domain: Domain,
-    audit: Audit,
-    out: Path | None,
-    shard: str | None,
-    min_robust: float | None,
-    allow_weak: bool,
-    as_json: bool,
-) -> None:
-    """Print a stored audit, and end with exit status 1 if it does not meet `min_robust`."""
+def report_audit(domain: Domain, audit: Audit, out: Path | None, shard: str | None, as_json: bool) -> None:
+    """Print a stored audit, and end with exit status 1 if it has failed its gate."""
     assert out is not None
-    objections = [] if min_robust is None else audit.objections(min_robust, allow_weak=allow_weak)
     if as_json:
-        verdict = {} if min_robust is None else {"passed": not objections}
-        display.print_json(
-            audit.summary() | verdict | ({"shard": shard} if shard else {"report": str(out / REPORT_FILE)})
-        )
+        display.print_json(audit.summary() | ({"shard": shard} if shard else {"report": str(out / REPORT_FILE)}))
     else:
         display.print_audit(audit.summary())
         display.print_line(_shard_note(domain, out, shard) if shard else f"Report: {out / REPORT_FILE}")
-    if objections:
+    if objections := audit.gate and audit.gate["objections"]:
         tell(f"--min-robust is not met: {'; '.join(objections)}.")
         raise typer.Exit(runner.NOT_ROBUST)
 
@@ -144,13 +135,14 @@ def merge(
         raise InputError(f"These shards are not of {domain.command}. Merge them with the command that made them.")
     if min_robust is not None and parts.plan["job"] != "audit":
         raise InputError("--min-robust judges audits, and these are shards of evaluate.")
-    refuse_finished(out, overwrite)
-    clean_rows = partial(parts.rows, "clean_inputs")
+    folder, clean_rows = ResultFolder(out), partial(parts.rows, "clean_inputs")
     if parts.plan["job"] == "audit":
-        report_audit(domain, audit_of(domain, parts, out, clean_rows), out, None, min_robust, allow_weak, as_json)
+        folder.refuse_taken(*audit_files(parts.settings["other_threats"]), overwrite=overwrite)
+        report_audit(domain, audit_of(domain, parts, folder, clean_rows, min_robust, allow_weak), out, None, as_json)
     else:
+        folder.refuse_taken(RESULT_FILE, *([ADVERSARIAL_FILE] if parts.settings["attack"] else []), overwrite=overwrite)
         class_names = parts.plan["notes"]["class_names"]
-        report_evaluation(domain, str(out), result_of(parts, out), clean_rows, class_names, out, None, as_json)
+        report_evaluation(domain, str(out), result_of(parts, folder), clean_rows, class_names, out, None, as_json)
 
 
 def _shard_note(domain: Domain, out: Path, shard: str) -> str:

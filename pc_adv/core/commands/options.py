@@ -41,7 +41,9 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an ea
 Imports = Annotated[
     list[str] | None, typer.Option("--import", metavar="MODULE", help=_FOREIGN + "a module that defines its layers.")
 ]
-Outputs = Annotated[str | None, typer.Option(help=_FOREIGN + "logits (the default), probabilities or lengths.")]
+Outputs = Annotated[
+    str | None, typer.Option(help=_FOREIGN + "logits, probabilities, sigmoids or lengths. By default it is found out.")
+]
 Bounds = Annotated[
     tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help=_FOREIGN + "the range of legal input values.")
 ]

@@ -50,7 +50,7 @@ def export_saved_model(victim: Victim, base: Path, interface: Interface) -> Path
         raise InputError("Only a Keras model can be exported. A SavedModel is ready to serve as it is.")
     if (base / layout.GRAPH_FILE).exists():
         raise InputError(f"{base} is one version of an export. Give --out the folder that holds the versions.")
-    # These answers also show whether the outputs are what they are declared to be, before a server repeats the mistake.
+    # These answers also show what kind of scores they are, which the signatures need to know.
     victim.detect_randomness(interface.samples[0])
     requests = [
         Request(layout.DEFAULT_SIGNATURE, interface.name, sample, victim.scores(sample)) for sample in interface.samples
@@ -77,12 +77,12 @@ def _archive(victim: Victim, interface: Interface, description: dict[str, Any]) 
     model: keras.Model = victim.model
 
     def answer(scores: Tensor) -> dict[str, Tensor]:
-        probabilities = scores if victim.outputs == "probabilities" else ops.softmax(scores)
+        probabilities = scores if victim.outputs in ("probabilities", "sigmoids") else ops.softmax(scores)
         label = tf.where(tf.reduce_any(tf.math.is_nan(scores), axis=-1), np.int64(NO_LABEL), tf.argmax(scores, axis=-1))
         return {"scores": scores, "probabilities": probabilities, "label": label}
 
     def scores_of(inputs: Tensor) -> Tensor:
-        return ops.cast(model(inputs, training=False), "float32")
+        return victim.scores_in(model(inputs, training=False))
 
     def serve(inputs: Tensor) -> dict[str, Tensor]:
         return answer(scores_of(inputs))

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from pc_adv.core.backend import Tensor
 from pc_adv.core.backends.tf_relaxation import relaxed_operations
+from pc_adv.core.defences import Defence
 from pc_adv.core.errors import InputError, first_line
 from pc_adv.core.files import read_json
 from pc_adv.core.serving.layout import DESCRIPTION_FILE
@@ -27,6 +28,7 @@ class SavedModel(ServedModel):
         inputs, outputs = serve.structured_input_signature[1], serve.structured_outputs
         description = read_json(folder / DESCRIPTION_FILE) if (folder / DESCRIPTION_FILE).exists() else {}
         super().__init__(str(folder), _tensors(inputs), _tensors(outputs), output, description)
+        self._defence = description.get("defence")
         self._dtype = inputs[self.input_name].dtype
         self.weights = getattr(loaded, "weights", serve.variables)
         self.trainable_weights = [weight for weight in self.weights if weight.trainable]
@@ -39,6 +41,19 @@ class SavedModel(ServedModel):
         rows = tf.reshape(tf.range(count + -count % self.fixed_batch) % count, (-1, self.fixed_batch))
         scores = tf.map_fn(self._serve, tf.gather(inputs, rows))
         return tf.reshape(scores, (-1, scores.shape[-1]))[:count]
+
+    def defence(self) -> Defence | None:
+        """GvG's adaptive attacks need layers that an export does not show. DUP-Net's only need its gradient."""
+
+        def refuse(attack: Any) -> tuple[()]:
+            if attack.takes_gradients:
+                raise InputError(
+                    f"{self._folder} is an export of GvG, whose adaptive attacks need the Keras model. "
+                    "Attack that, or pass --oblivious for a figure that flatters the defence."
+                )
+            return ()
+
+        return Defence(name="GvG", further_attacks=refuse) if self._defence == "GvG" else None
 
     def _serve(self, inputs: Tensor) -> Tensor:
         outputs = self._loaded().signatures[self._signature](**{self.input_name: tf.cast(inputs, self._dtype)})

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pc_adv.core.errors import InputError
+from pc_adv.core.outputs import SCORE_NAMES
 from pc_adv.core.serving.layout import DEFAULT_SIGNATURE
-
-_SCORE_NAMES = ("scores", "logits", "probabilities")  # In order of preference.
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def _choose_output(where: str, outputs: Mapping[str, TensorInfo], wanted: str | 
         fitting = [
             name for name in fitting if (shape := shapes[name]) is None or shape[1:] not in ((), (1,))
         ] or fitting
-    choices = (wanted,) if wanted else fitting if len(fitting) == 1 else _SCORE_NAMES
+    choices = (wanted,) if wanted else fitting if len(fitting) == 1 else SCORE_NAMES
     chosen = next((name for name in choices if name in fitting), None)
     if not fitting:
         raise InputError(f"{where} returns no scores, [batch, classes], but only {', '.join(outputs)}.")

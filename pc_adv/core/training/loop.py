@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ import keras
 import numpy as np
 
 from pc_adv.core import backend
+from pc_adv.core.attacks.adaptive import adapted
+from pc_adv.core.attacks.base import run_attack
 from pc_adv.core.attacks.pgd import PGD
 from pc_adv.core.errors import InputError
-from pc_adv.core.evaluation import evaluate
 from pc_adv.core.examples import Examples
 from pc_adv.core.terminal import progress_bar, tell
 from pc_adv.core.training.folder import RunFolder
@@ -23,6 +24,7 @@ from pc_adv.core.training.trainer import AdversarialTrainer
 from pc_adv.core.training.workers import share_statistics
 from pc_adv.core.victims import Victim
 
+_VALIDATION_BATCH = 32
 _VALIDATION_ATTACK = PGD(steps=10, step_size=0.25)
 
 
@@ -107,10 +109,23 @@ class _Epochs(keras.callbacks.Callback):
     def _validate(self) -> dict[str, float]:
         trainer = self.model
         examples = self.validation.cropped(*map(slice, trainer.stage.shape))
+        victim, labels = trainer.victim, examples.labels
+        victim.detect_randomness(examples.inputs(slice(2)))
+        batches = [examples.subset(np.arange(len(labels))[batch]) for batch in examples.batches(_VALIDATION_BATCH)]
+
+        def accuracy(answers: Iterable[np.ndarray]) -> float:
+            return float(np.mean(np.concatenate(list(answers)) == labels))
+
         if trainer.recipe.epsilon == 0:
-            return {"val_accuracy": evaluate(trainer.victim, examples).clean_accuracy}
-        result = evaluate(trainer.victim, examples, _VALIDATION_ATTACK, trainer.recipe.threat(examples.shape))
-        return {"val_accuracy": result.clean_accuracy, "val_robust_accuracy": result.summary()["robust_accuracy"]}
+            return {"val_accuracy": accuracy(victim.predictions(batch.inputs()) for batch in batches)}
+        attack, threat = adapted(_VALIDATION_ATTACK, victim), trainer.recipe.threat(examples.shape)
+        outcomes = [
+            run_attack(attack, victim, threat, one.inputs(), one.labels, indices=one.indices) for one in batches
+        ]
+        return {
+            "val_accuracy": accuracy(outcome.clean_predictions for outcome in outcomes),
+            "val_robust_accuracy": accuracy(outcome.predictions for outcome in outcomes),
+        }
 
     def _keeps(self, epoch: int) -> bool:
         kept = self.state.kept_epoch

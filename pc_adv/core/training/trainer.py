@@ -75,7 +75,7 @@ class AdversarialTrainer(backend.StepTrainer):
             return scores
         if training and has_fast_path(self.classifier):
             return self.victim.as_logits(self.classifier.fast_path(inputs.shape[1:], training=True)(inputs))
-        return self.victim.as_logits(self.classifier(inputs, training=training))
+        return self.victim.as_logits(self.victim.scores_in(self.classifier(inputs, training=training)))
 
     def compute_metrics(self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Any = None) -> Any:
         self.accuracy.update_state(y, y_pred)

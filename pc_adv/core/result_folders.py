@@ -1,0 +1,70 @@
+"""The `--out` of an evaluation or an audit. Only the files that we wrote there are ever replaced."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from pc_adv.core.errors import InputError
+from pc_adv.core.files import read_json, write_json
+from pc_adv.core.out_folders import OutFolder, own_json
+from pc_adv.core.parts import PARTS_FOLDER, has_parts
+from pc_adv.core.results import ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, RESULT_FILE
+
+_PICTURES = ("clouds", "signs")
+_RESULTS = (REPORT_FILE, AUDIT_FILE, "adversarial*.npy", *(f"{stem}*.png" for stem in _PICTURES), RESULT_FILE)
+
+
+class ResultFolder(OutFolder):
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(Path(path), implied=_implied_by_result(Path(path)))
+
+    def refuse_taken(self, *names: str, overwrite: bool) -> None:
+        """Stop before any work if one of these files is someone else's, or a result would be replaced unasked."""
+        self.check(*(self.path / name for name in names))
+        is_unfinished = has_parts(self.path / PARTS_FOLDER)  # They go only when every file is written.
+        if self._results() and not (overwrite or is_unfinished):
+            raise InputError(f"{self.path} already holds a result. Choose another --out, or pass --overwrite.")
+
+    @contextmanager
+    def writing(self, *subfolders: str) -> Iterator[None]:
+        """When all is written, `result.json` itself lists the files, unless the folder also holds others of ours."""
+        with super().writing(*subfolders):
+            yield
+        if (names := self._ours()) == set(map(self._name, self._results())):
+            write_json(
+                self.path / RESULT_FILE, read_json(self.path / RESULT_FILE) | {"files": sorted(names)}, indent=None
+            )
+            self._implied = names
+            self._list.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        """Delete the result that a new one replaces."""
+        self.remove(*self._results())
+
+    def free_name(self, name: str) -> Path:
+        """A path for a picture: `name`, or a numbered one if the user has a file of that name."""
+        file = self.path / name
+        numbered = (file.with_stem(f"{file.stem}-{number}") if number > 1 else file for number in count(1))
+        return next(path for path in numbered if not path.exists())
+
+    def _results(self) -> list[Path]:
+        return [file for pattern in _RESULTS for file in self.path.glob(pattern) if self._name(file) in self._ours()]
+
+
+def other_threat_file(name: str) -> str:
+    return f"adversarial-{name}.npy"
+
+
+def _implied_by_result(folder: Path) -> Iterator[str]:
+    if not any(own_json(folder, RESULT_FILE)):
+        return
+    yield RESULT_FILE
+    stored = read_json(folder / RESULT_FILE)
+    settings = stored.get("settings", {})
+    if "files" in stored:
+        yield from stored["files"]
+    elif "attacks" in settings:
+        yield from (ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, *map(other_threat_file, settings["other_threats"]))
+    elif settings.get("attack"):
+        yield from (ADVERSARIAL_FILE, f"{_PICTURES[len(settings['data']['shape']) == 3]}.png")
