@@ -175,12 +175,12 @@ def _load(
 ) -> tuple["Victim", "Examples"]:
     """The data as the model takes it. It is refused if no reading is clearly right, unless the user has chosen one."""
     from capsnet_gtsrb.fitting import load_for
-    from pc_adv.core.commands.evaluations import warn_of_training_data
+    from pc_adv.core.commands.evaluations import without_training_data
     from pc_adv.core.environment import announce_device
 
     insist = bounds is None and data_range is None and bgr is None
     victim, examples = load_for(victim, data, data_range=data_range, bgr=bgr, insist=insist)
-    warn_of_training_data(model, examples)
+    examples = without_training_data(model, examples)
     announce_device()
     return victim, examples
 

@@ -55,8 +55,7 @@ def compare_attacks(
         for name, victim in victims.items():
             for title in ("CapsAttack", *_RIVALS):
                 measure = partial(_attack_all, bounded(victim), samples[name], title, attack, target, seed)
-                key = f"{name}/{title}" + (f" from {Square().first_share}" if title == "Square" else "")
-                summaries[name][title] = _summarise(records.cell(key, measure))
+                summaries[name][title] = _summarise(records.cell(f"{name}/{title}", measure))
                 update(advance=1)
     return summaries
 

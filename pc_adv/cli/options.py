@@ -52,11 +52,11 @@ def load_for_model(
     variant: str | None,
     rescale: bool | None = None,
 ) -> tuple["Victim", "Examples"]:
-    """The data as the model takes it, with a warning if it was trained on it.
+    """The data as the model takes it, less any that it was trained on.
 
     It is refused if no reading is clearly right, unless the user has chosen one.
     """
-    from pc_adv.core.commands.evaluations import warn_of_training_data
+    from pc_adv.core.commands.evaluations import without_training_data
     from pc_adv.core.environment import announce_device
     from pc_adv.fitting import load_for
 
@@ -64,6 +64,6 @@ def load_for_model(
     victim, examples = load_for(
         victim, data, points=points, up=up and up.lower(), variant=variant, rescale=rescale, insist=insist
     )
-    warn_of_training_data(model, examples)
+    examples = without_training_data(model, examples)
     announce_device()
     return victim, examples

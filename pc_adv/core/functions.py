@@ -75,14 +75,9 @@ def _guarded(what: str, function: Callable[..., Any], *arrays: np.ndarray) -> np
 
 
 def on_host_if_needed(
-    function: Callable[..., Any],
-    own_gradient: Callable[..., Any] | None,
-    inputs: np.ndarray,
-    compiled: Callable[[np.ndarray], np.ndarray],
+    function: Callable[..., Any], inputs: np.ndarray, compiled: Callable[[np.ndarray], np.ndarray]
 ) -> HostFunction | None:
     """How to run `function`, judged on this batch. None if its `compiled` form gives the same scores."""
-    if own_gradient:
-        return HostFunction(function, own_gradient)
 
     def on_tensors(inputs: np.ndarray) -> Any:
         return function(ops.convert_to_tensor(inputs))

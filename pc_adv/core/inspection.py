@@ -118,7 +118,7 @@ def _gradients(victim: Victim, inputs: np.ndarray, labels: np.ndarray, extent: f
             kind, gradient = "straight-through", revived
     trial = (victim, inputs, labels, gradient, extent)
     misleads = not victim.is_ours and not points_uphill(*trial)
-    if hasattr(victim.model, "gradient") and (misleads or contradicts_differences(*trial)):
+    if getattr(victim.model, "gradient", None) and (misleads or contradicts_differences(*trial)):
         raise InputError(
             "The model's gradient function disagrees with finite differences of its scores. It must return the "
             "gradient of sum(scores * weights) by the inputs, through all preprocessing. Correct it, or remove it."

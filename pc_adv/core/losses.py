@@ -1,7 +1,7 @@
 """What a gradient attack climbs.
 
 Each takes logits `[batch, classes]` and labels `[batch]`, and gives `[batch]`. Where an example's entry in `targets`
-is a class and not `ANY_CLASS`, that class is the only wrong one that counts.
+is a class and not `ANY_CLASS`, the loss rises towards that class.
 """
 
 from collections.abc import Callable
@@ -27,10 +27,13 @@ def log_odds(logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> T
     """The log-odds against the true class, which is how attacks climb the cross-entropy.
 
     Cross-entropy is the softplus of this, so both gradients point the same way. This one does not
-    round to zero when the model is confident.
+    round to zero when the model is confident. With a target it is the log-odds for that class against all others,
+    which descends the target's cross-entropy, as Foolbox and Torchattacks do.
     """
-    true, others = _true_and_others(logits, labels, targets)
-    return ops.logsumexp(others, axis=-1) - true
+    is_aimed = ops.zeros_like(labels) > 0 if targets is None else targets != ANY_CLASS
+    own, others = _true_and_others(logits, labels if targets is None else ops.where(is_aimed, targets, labels), None)
+    against = ops.logsumexp(others, axis=-1) - own
+    return ops.where(is_aimed, -against, against)
 
 
 def scaled_log_odds(logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Tensor:

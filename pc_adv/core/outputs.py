@@ -13,6 +13,7 @@ KINDS = ("logits", "probabilities", "sigmoids", "lengths")
 SCORE_NAMES = ("scores", "logits", "probabilities")  # In order of preference.
 _TINY = float(np.finfo(np.float32).tiny)
 _SUM_TOLERANCE = 2e-2  # A softmax in bfloat16 is off by up to 1%.
+_ENOUGH_VALUES = 16  # Fewer logits may all lie between 0 and 1 by chance.
 _IMPOSSIBLE = -1e4  # Stands for the logit of a masked class, whose minus infinity would spoil every loss.
 
 
@@ -32,7 +33,7 @@ class Outputs:
         # Scores that sum to 1 are probabilities even if they are called logits, which would weaken every attack.
         by_declaration = {None: ["probabilities", "sigmoids", "logits"], "logits": ["probabilities", "logits"]}
         self._possible = by_declaration.get(declared, [str(declared)])
-        self.kind = declared or "logits"
+        self.kind, self._values_seen = declared or "logits", 0
 
     def chosen(self, returned: Any) -> Any:
         """The one output that can hold the scores."""
@@ -65,7 +66,9 @@ class Outputs:
         allowed = {"probabilities": sums_to_one, "sigmoids": is_bounded}
         if not (possible := [kind for kind in self._possible if allowed.get(kind, True)]):
             raise InputError(f"The model's scores are not {self.kind}. Leave out --outputs, or give --outputs logits.")
-        self._possible, self.kind = possible, possible[0]
+        self._possible, self._values_seen = possible, self._values_seen + raw.size
+        is_hasty = possible == ["sigmoids", "logits"] and raw.shape[1] > 1 and self._values_seen < _ENOUGH_VALUES
+        self.kind = "logits" if is_hasty else possible[0]
 
     def as_scores(self, raw: Tensor) -> Tensor:
         """`[batch, classes]`. A lone output is that of the second of two classes."""

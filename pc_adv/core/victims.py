@@ -219,8 +219,10 @@ class Victim:
         inputs = np.asarray(inputs, np.float32)
         self.check_inputs(inputs)
         if self._is_untried:
-            gradient = getattr(self.model, "gradient", None)
-            self._host = on_host_if_needed(self._chosen_output, gradient, inputs, self._compiled_output)
+            if hasattr(self.model, "gradient"):  # Even None says that it runs on NumPy arrays.
+                self._host = HostFunction(self._chosen_output, self.model.gradient)
+            else:
+                self._host = on_host_if_needed(self._chosen_output, inputs, self._compiled_output)
             self._is_untried = False
         raw = self._host.scores(inputs) if self._host else self._compiled_output(inputs)
         self.queries += len(inputs)
@@ -426,7 +428,7 @@ class Victim:
 def _plain_settings(layer: keras.Layer) -> list[tuple[str, Any]]:
     try:
         config = layer.get_config()
-    except NotImplementedError:
+    except Exception:  # Not every layer can describe itself.
         return []
     return sorted(
         (key, value)

@@ -150,7 +150,9 @@ def _masking(records: Records) -> Sheet:
         missed = difference_cells(_holds(cells, "pgd") - _holds(cells, "audit"))
         rows.append([title_of(name), *missed, broken(cells, "smooth"), broken(cells, "queries"), warnings])
     header = ["Pooling", "PGD-200 less audit", "Margins", "Broken by the smooth pass", "By queries", "Warnings (seeds)"]
-    notes = ["The smooth pass is the audit's second attack, after 10 steps, and the queries are its last."]
+    notes = [
+        "The smooth pass follows 10 exact steps, and the queries come last. A blank means that no such attack ran."
+    ]
     return Sheet("claims-masking", "What PGD-200 misses", header, rows, notes)
 
 

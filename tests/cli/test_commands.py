@@ -85,6 +85,7 @@ def test_train_repeat_evaluate_export_predict(command, arrays, chair, tmp_path):
     printed = command("evaluate", "run", "--data", arrays, "--points", 32, "--attack", "none", "--json")
     assert "robust_accuracy" not in json.loads(printed.out)
     assert "trained on 64 of these 80" in printed.err
+    assert json.loads(printed.out)["examples"] == 16
     assert (
         json.loads(command("export", "run", "--out", "base", "--json").out).items()
         >= {"path": "base/1", "version": 1}.items()

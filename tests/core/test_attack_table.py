@@ -297,3 +297,9 @@ def test_every_model_has_a_bfloat16_gradient_near_its_own(name):
 def test_the_help_lists_the_generic_attacks_and_no_domain_hides_one():
     assert all(f" {name}" in options.attacks_help("") for name in evaluations.ATTACKS)
     assert not evaluations.ATTACKS.keys() & (CLOUDS.attacks.keys() | SIGNS.attacks.keys())
+
+
+def test_the_targeted_cross_entropy_descends_the_targets_own():
+    logits, labels, targets = normal(6, 5), np.zeros(6, "int32"), np.arange(6, dtype="int32") % 4 + 1
+    odds = LOSSES["cross-entropy"](logits, labels, targets)
+    np.testing.assert_allclose(ops.softplus(-odds), -np.log(softmax(logits, axis=1)[np.arange(6), targets]), atol=1e-5)

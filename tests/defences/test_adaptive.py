@@ -161,7 +161,7 @@ def test_the_gather_loss_is_climbed_and_beta_follows_it():
 def test_the_audit_of_gvg_aims_at_the_mask_unless_oblivious():
     victim = pc_adv.load_victim("gvg")
     seen = Inspection(classes=40, randomness=0, gradients="exact", surrogates=(), extent=2)
-    for own, expected in ((victim, ["gather", "adv"]), (victim.oblivious(), [])):
+    for own, expected in ((victim, ["gather", "adv"] * 2), (victim.oblivious(), [])):
         stages = plan_cascade(CLOUDS, own, seen, LinfBall(0.05), (1024, 3), quick=False).stages
         assert [stage.objective for stage in stages if isinstance(stage, GatherPGD)] == expected
     assert adapted(PGD(), victim).then == (GatherPGD(objective="gather", step_size=0.1), GatherPGD(step_size=0.1))

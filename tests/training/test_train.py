@@ -191,11 +191,15 @@ def test_what_would_fail_at_the_end_fails_at_the_start(data, tmp_path):
         train(small_classifier(4), *data, SHORT)
     with pytest.raises(InputError, match="only one class"):
         train(fresh_model(), data[0].subset(np.flatnonzero(data[0].labels == 0)), data[1], SHORT)
-    with pytest.raises(InputError, match="exactly 64 points"):
-        train(keras.Sequential([keras.Input((64, 3)), keras.layers.Flatten(), keras.layers.Dense(8)]), *data, STAGED)
     assert not (tmp_path / "runs").exists()
 
 
 def test_divergence_is_reported(data):
     with pytest.raises(InputError, match="diverged in epoch 1"):
         train(fresh_model(), *data, get_recipe("plain", epochs=1, learning_rate=1e30))
+
+
+def test_a_model_of_a_fixed_size_trains_on_all_its_points(data):
+    model = keras.Sequential([keras.Input((64, 3)), keras.layers.Flatten(), keras.layers.Dense(8)])
+    recipe = get_recipe("plain", epochs=2, coarse_points=24, coarse_share=0.5)
+    assert train(model, *data, recipe, limit=2).card["recipe"]["coarse_share"] == 0

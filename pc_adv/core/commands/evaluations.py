@@ -58,16 +58,21 @@ def choose_attack(domain: Domain, name: str, **flags: Any) -> Attack | None:
     return replace(attacks[name], **{key: value.lower() if key == "loss" else value for key, value in changes.items()})
 
 
-def warn_of_training_data(model: str, examples: Examples) -> None:
-    """Data without splits is evaluated whole, which flatters a model that was trained on most of it."""
+def without_training_data(model: str, examples: Examples) -> Examples:
+    """The held-out part, if the model was trained on the rest of this undivided data. Otherwise all of it."""
     trained_on = (read_card(model) or {}).get("data", {})
-    if trained_on.get("name") == examples.name and trained_on["examples"] < len(examples):
-        share = examples.split(TEST_FRACTION)[0].describe()
-        if share["sha256"] == trained_on["sha256"]:
-            tell(
-                f"Warning: the model was trained on {share['examples']:,} of these {len(examples):,} examples. "
-                "Its card has the figures for the others."
-            )
+    if trained_on.get("name") != examples.name or not len(examples) / 2 <= trained_on.get("examples", 0) < len(
+        examples
+    ):
+        return examples
+    # Another point count or frame changes the hash, so the name and the size have to tell.
+    training, test = examples.split(TEST_FRACTION)
+    if len(training) != trained_on["examples"]:
+        return examples
+    tell(
+        f"The model was trained on {len(training):,} of these {len(examples):,} examples, so only the others are used."
+    )
+    return test
 
 
 def report_evaluation(

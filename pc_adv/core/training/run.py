@@ -129,6 +129,7 @@ def _check_fit(victim: Victim, training: Examples, test: Examples) -> None:
     """Find now, and not after hours of training, what would stop the run at its end."""
     if training.labels.min() == training.labels.max():
         raise InputError(f"{training.name} has only one class. A classifier needs at least two.")
+    victim.predictions(training.sample(16).inputs())  # They show the kind of its scores, on which the loss depends.
     for examples in (training, test):
         highest = examples.labels.argmax(axis=0, keepdims=True)
         classify(victim, examples.inputs(highest), examples.labels[highest])
