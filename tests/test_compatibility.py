@@ -61,3 +61,19 @@ def test_an_unfinished_run_resumes_to_the_finished_one(run_command):
     assert "after epoch 1 of 2" in printed.err
     kernels = (pc_adv.load_model(run).output_layer.kernel for run in ("run", STORED / "finished"))
     np.testing.assert_allclose(*kernels, atol=2e-3)
+
+
+def test_a_stored_audit_opens_and_its_shards_merge_over_it(run_command):
+    stored = pc_adv.Audit.load(shutil.copytree(STORED / "audit", "out"))
+    assert (stored.summary()["passed"], stored.summary()["nan_examples"]) == (None, 0)
+    run_command(cli.main, "merge", STORED / "audit-shards", "--out", "out", "--overwrite")
+    merged = pc_adv.Audit.load("out")
+    assert (merged.stages, merged.curve, merged.warnings) == (stored.stages, stored.curve, stored.warnings)
+
+
+def test_a_stored_shard_of_an_evaluation_joins_a_new_one(run_command):
+    shutil.copytree(STORED / "evaluation-shard", "out")
+    flags = [STORED / "max.keras", "--data", STORED / "four.npz", "--steps", 2, "--batch-size", 2, "--epsilon", 0.05]
+    assert "1 of 1 batches" in run_command(cli.main, "evaluate", *flags, "--shard", "1/2", "--out", "out").err
+    run_command(cli.main, "evaluate", *flags, "--shard", "2/2", "--out", "out")
+    assert json.loads(run_command(cli.main, "merge", "out", "--json").out)["examples"] == 4

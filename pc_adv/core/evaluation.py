@@ -65,7 +65,7 @@ def evaluate(
         folder.refuse_taken(RESULT_FILE, *([ADVERSARIAL_FILE] if attack else []), overwrite=overwrite)
     victim, examples = settled(victim, examples)
     checks_gradients = bool(attack and attack.takes_gradients and not victim.is_ours)
-    seen = inspect(victim, examples, getattr(threat, "channels", None), with_gradients=checks_gradients)
+    seen = inspect(victim, examples, getattr(threat, "channels", None), batch_size, with_gradients=checks_gradients)
     is_blind = seen.has_blind_spots and seen.gradients != "absent"
     rounding = None
     if attack and threat:

@@ -43,9 +43,11 @@ class Inspection:
         return self.gradients in ("exact", "straight-through", "misleading")
 
 
-def inspect(victim: Victim, examples: Examples, channels: int | None, *, with_gradients: bool = True) -> Inspection:
+def inspect(
+    victim: Victim, examples: Examples, channels: int | None, batch_size: int, *, with_gradients: bool = True
+) -> Inspection:
     """Refuse a model that no figure would describe. Only the first `channels` of an input may change."""
-    sample = examples.sample(_EXAMPLES if with_gradients else _EXAMPLES // 4)
+    sample = examples.sample(min(max(batch_size, 2), _EXAMPLES if with_gradients else _EXAMPLES // 4))
     inputs = sample.inputs()
     # With the highest label, so that a foreign one is refused now, and not hours later.
     answers = classify(victim, inputs, np.full(len(inputs), examples.labels.max()))
@@ -91,6 +93,8 @@ def _refuse_batch_dependence(victim: Victim, inputs: np.ndarray) -> None:
 
 
 def _has_odd_scale(victim: Victim, inputs: np.ndarray) -> bool:
+    if victim.outputs == "lengths":  # They are flat by design, and the published attacks take them as they are.
+        return False
     low, high = _USUAL_DEVIATIONS
     return victim.classes > 2 and not low < np.median(victim.logits(inputs).std(axis=1)) < high
 

@@ -17,6 +17,7 @@ from pc_adv.core import environment
 from pc_adv.core.errors import InputError, ServerError, first_line, require_count
 from pc_adv.core.examples import Examples
 from pc_adv.core.files import first_difference, read_json, staged, write_json
+from pc_adv.core.identities import architecture_hash
 from pc_adv.core.terminal import progress_bar, tell
 from pc_adv.core.victims import Victim
 
@@ -128,7 +129,7 @@ def make_plan(
         "settings": described,
         "batch_size": batch_size,
         "fingerprint": np.nan_to_num(scores, posinf=0, neginf=0).ravel().tolist(),
-        "architecture": victim.architecture,
+        "architecture": architecture_hash(victim.model),
         "environment": {"versions": environment.versions(), "hardware": environment.hardware()},
         "notes": {"class_names": victim.class_names or examples.class_names, "reading": examples.reading, **notes},
     }

@@ -17,7 +17,7 @@ from pc_adv.core.results import NO_ANSWER, interval
 from pc_adv.core.terminal import tell
 from pc_adv.core.victims import Victim
 
-_ROUND, _SAMPLE = 32, 256
+_BATCH, _ROUND, _SAMPLE = 8, 16, 256  # In examples.
 _BY_LUCK = 0.002  # A lead counts if luck gives it less often than this: 9 examples to none, or 14 to 2.
 _NOTABLE_LEAD = 3  # Examples.
 _ABOVE_CHANCE = 0.2  # Of the way from chance to perfect.
@@ -39,8 +39,10 @@ class _Trial:
     orders: list[ClassOrder] = field(default_factory=list)
 
     def advance(self, count: int = _ROUND) -> None:
-        inputs = self.view.inputs(self.sample[len(self.answers) :][:count])
-        self.answers = np.append(self.answers, self.victim.predictions(inputs))
+        positions = self.sample[len(self.answers) :][:count]
+        for start in range(0, len(positions), _BATCH):
+            inputs = self.view.inputs(positions[start : start + _BATCH])
+            self.answers = np.append(self.answers, self.victim.predictions(inputs))
         self.orders = self.orders or class_orders(self.view, self.victim.classes, self.victim.class_names)
 
     @property
@@ -152,6 +154,8 @@ def _race(trials: Sequence[_Trial]) -> list[_Trial]:
         leader = max(running, key=lambda trial: trial.right.sum())
         if leader.is_plausible:
             running = [trial for trial in running if not _clearly_beats(leader.right, trial.right)]
+            if len(running) == 1 and leader.order.words == BY_NAME:  # There is nothing left to find out.
+                break
     return running
 
 

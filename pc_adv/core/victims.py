@@ -1,7 +1,6 @@
 """The model under attack, behind one narrow interface."""
 
 import copy
-import hashlib
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
@@ -17,9 +16,10 @@ from pc_adv.core.defences import defence_of
 from pc_adv.core.errors import InputError, NoGradientError, first_line
 from pc_adv.core.fast_path import HasFastPath, Probes, has_fast_path, probe_path_of, surrogate_paths_of
 from pc_adv.core.functions import HostFunction, on_host_if_needed
+from pc_adv.core.identities import weights_hash
 from pc_adv.core.losses import Loss, log_odds
 from pc_adv.core.outputs import Outputs, is_unanswered, lies_in_unit_range, require_score_shape, without_infinities
-from pc_adv.core.precision import computing_in, nested_layers, require_precision
+from pc_adv.core.precision import computing_in, require_precision
 from pc_adv.core.results import NO_ANSWER
 
 VOTES = 15  # A random model's label is the one that wins most of this many passes.
@@ -131,18 +131,7 @@ class Victim:
     @property
     def sha256(self) -> str | None:
         """A hash of the model's present weights; None for a bare function."""
-        if not hasattr(self.model, "weights"):
-            return getattr(self.model, "sha256", None)
-        digest = hashlib.sha256()
-        for weight in self.model.weights:
-            digest.update(np.ascontiguousarray(weight.numpy()).tobytes())
-        return digest.hexdigest()
-
-    @property
-    def architecture(self) -> str | None:
-        """A hash of a Keras model's layers and their plain settings, whatever their names; None for any other."""
-        layers = [(type(layer).__name__, _plain_settings(layer)) for layer in nested_layers(self.model)]
-        return hashlib.sha256(repr(layers).encode()).hexdigest() if layers else None
+        return weights_hash(self.model)
 
     def searching_in(self, precision: str) -> "Victim":
         """This victim if it has that precision, or else a twin that has."""
@@ -423,18 +412,6 @@ class Victim:
 
     def _piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         return self._fast_model.piece_size(shape, fast=fast) if self._fast_model else None
-
-
-def _plain_settings(layer: keras.Layer) -> list[tuple[str, Any]]:
-    try:
-        config = layer.get_config()
-    except Exception:  # Not every layer can describe itself.
-        return []
-    return sorted(
-        (key, value)
-        for key, value in config.items()
-        if isinstance(value, str | int | float) and key not in ("name", "trainable")
-    )
 
 
 def _as_rows(output: Any) -> Tensor:

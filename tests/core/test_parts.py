@@ -19,15 +19,15 @@ class Function:
     """A model without weights to hash, which dies when it is shown the batch with the `fatal` example."""
 
     def __init__(self, kernel=KERNEL, fatal=None):
-        self.kernel, self.fatal, self.batches = kernel, fatal, 0
+        self.kernel, self.fatal, self.gradients = kernel, fatal, 0
 
     def __call__(self, batch):
-        self.batches += len(batch) == 5
-        if self.fatal is not None and len(batch) == 5 and (batch == INPUTS[self.fatal]).all(axis=(1, 2)).any():
+        if self.fatal is not None and np.array_equal(batch, INPUTS[self.fatal // 5 * 5 :][:5]):
             raise Killed
         return np.einsum("bpc,pck->bk", batch, self.kernel)
 
     def gradient(self, batch, weights):
+        self.gradients += 1
         return np.einsum("bk,pck->bpc", weights, self.kernel)
 
 
@@ -52,7 +52,7 @@ def test_a_killed_run_resumes_with_the_same_settings_only():
         run(Function(2 * KERNEL), "out")
     run(resumed := Function(), "out")
     assert_same("out", "whole")
-    assert resumed.batches < unbroken.batches / 2
+    assert resumed.gradients < 0.6 * unbroken.gradients
     assert sorted(path.name for path in Path("out").iterdir()) == ["adversarial.npy", "result.json"]
 
 

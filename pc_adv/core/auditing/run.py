@@ -44,7 +44,7 @@ def run_audit(
     require_number("epsilon", threat.epsilon, positive=True)
     folder, share = None if out is None else ResultFolder(out), Shard.parse(shard) if shard else None
     victim, examples = settled(victim, examples)
-    inspection = inspect(victim, examples, threat.channels)
+    inspection = inspect(victim, examples, threat.channels, batch_size)
     cascade = plan_cascade(domain, victim, inspection, threat, examples.shape, quick)
     if folder:
         folder.refuse_taken(*audit_files(cascade.other_threats), overwrite=overwrite)
