@@ -35,6 +35,7 @@ SIGNS = Domain(
     rank=3,
     attacks={"square": Square(), "vote": replace(ANNEALED, surrogate="vote")},
     region_search=Square,
+    apgd_targets=9,  # As in AutoAttack.
     explain=_explain,
     usual_mistakes="the range of values that the model expects (--bounds), its order of colours (--bgr)",
     picture_file=PICTURE_FILE,

@@ -62,6 +62,7 @@ CLOUDS = Domain(
     rank=2,
     attacks={"patches": Patches(), "cw": CarliniWagner(), "drop": DropPoints(), "add": AddPoints()},
     region_search=Patches,
+    apgd_targets=3,  # Each costs more than on an image, and further ones rarely break a cloud.
     explain=_explain,
     usual_mistakes="which axis is vertical (--up), whether the clouds are centred and scaled (--rescale)",
     picture_file=PICTURE_FILE,

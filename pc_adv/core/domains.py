@@ -30,6 +30,7 @@ class Domain:
         rank: The number of axes of one example.
         attacks: Those that `--attack` offers here beside the generic ones.
         region_search: Its form of the Square attack.
+        apgd_targets: How many classes an audit's targeted APGD aims at.
         explain: From a result's settings to its threat in plain words.
         usual_mistakes: What to check when clean accuracy is near chance.
         figure: From clean examples, their attacked inputs, the labels of those and the settings, to a picture.
@@ -40,6 +41,7 @@ class Domain:
     rank: int
     attacks: Mapping[str, Attack]
     region_search: type[RegionSearch]
+    apgd_targets: int
     explain: Callable[[dict[str, Any]], str]
     usual_mistakes: str
     picture_file: str

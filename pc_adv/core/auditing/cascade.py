@@ -133,7 +133,7 @@ def plan_cascade(
         return replace(attack, straight_through=inspection.gradients == "straight-through")
 
     others = {name: (adapted(a), t) for name, (a, t) in domain.other_threats(victim, shape, threat, quick).items()}
-    white_box = map(adapted, _gradient_stages(victim, inspection, quick))
+    white_box = map(adapted, _gradient_stages(domain, victim, inspection, quick))
     checks: list[Attack] = [domain.region_search(queries=queries) for queries in ((200,) if quick else (200, 1000))]
     if inspection.has_blind_spots or inspection.gradients == "misleading":
         checks = [checks[0], *_score_stages(domain, quick)]
@@ -149,7 +149,7 @@ def _score_stages(domain: Domain, quick: bool) -> list[Attack]:
     return short if quick else [*short, domain.region_search(queries=5000), SPSA(queries=2000)]
 
 
-def _gradient_stages(victim: Victim, inspection: Inspection, quick: bool) -> list[Attack]:
+def _gradient_stages(domain: Domain, victim: Victim, inspection: Inspection, quick: bool) -> list[Attack]:
     """The quick audit's, and after them the rest of the full one's."""
 
     def other_passes(steps: int) -> list[Attack]:
@@ -165,7 +165,11 @@ def _gradient_stages(victim: Victim, inspection: Inspection, quick: bool) -> lis
     ]
     if not quick:
         stages += [*other_passes(100), *([replace(aimed, targets=3, surrogate=smooth)] if smooth else [])]
-        stages += [APGD(loss="scaled-cross-entropy"), replace(aimed, steps=50, targets=5), APGD(loss="dlr", targets=3)]
+        stages += [
+            APGD(loss="scaled-cross-entropy"),
+            replace(aimed, steps=50, targets=5),
+            APGD(loss="dlr", targets=domain.apgd_targets),
+        ]
         stages += [PGD(), replace(ANNEALED, steps=300)]
     # With one wrong class, a run that is aimed at it would only repeat an unaimed one.
     kept = (stage for stage in stages if inspection.classes > 2 or not getattr(stage, "targets", 0))
