@@ -59,7 +59,7 @@ class Examples:
         if groups is not None and np.shape(groups) != labels.shape:
             raise InputError(f"{name} needs one group for each of its {len(labels)} examples.")
         self._inputs, self._groups = inputs, None if groups is None else np.asarray(groups)
-        self.labels = labels.astype(np.int64)
+        self.labels = self._stored_labels = labels.astype(np.int64)
         self.indices = np.arange(len(labels))
         self.class_names = tuple(class_names) if class_names else None
         self.name, self.terms, self.folders = name, terms, folders
@@ -135,6 +135,11 @@ class Examples:
                 f"{self.name} has too few examples to hold some out. Give each class at least five that differ."
             )
         return self.subset(np.flatnonzero(~held_out)), self.subset(np.flatnonzero(held_out))
+
+    def held_out_as_stored(self, fraction: float) -> Self:
+        """The part that `split` held out before any renumbering, which would change its draw."""
+        held_out = self._with(labels=self._stored_labels[self.indices]).split(fraction)[1]
+        return self.subset(np.flatnonzero(np.isin(self.indices, held_out.indices)))
 
     def relabelled(self, class_names: Sequence[str] | None) -> "Examples":
         """The same examples with labels that count as a model's `class_names` do, if both sides have names."""

@@ -52,3 +52,10 @@ def test_the_hash_follows_inputs_and_labels():
     hashes = [Examples(*pair).describe()["sha256"] for pair in pairs]
     assert hashes[0] == hashes[1]
     assert len(set(hashes)) == 3
+
+
+def test_renumbering_does_not_change_what_was_held_out():
+    examples = Examples(np.zeros((40, 2)), np.arange(40) % 3)
+    held_out = examples.renumbered(np.array([2, 0, 1]), None).held_out_as_stored(0.2)
+    np.testing.assert_array_equal(held_out.indices, examples.split(0.2)[1].indices)
+    np.testing.assert_array_equal(held_out.labels, (held_out.indices + 2) % 3)

@@ -66,11 +66,11 @@ def without_training_data(model: str, examples: Examples) -> Examples:
     ):
         return examples
     # Another point count or frame changes the hash, so the name and the size have to tell.
-    training, test = examples.split(TEST_FRACTION)
-    if len(training) != trained_on["examples"]:
+    test = examples.held_out_as_stored(TEST_FRACTION)
+    if len(examples) - len(test) != trained_on["examples"]:
         return examples
     tell(
-        f"The model was trained on {len(training):,} of these {len(examples):,} examples, so only the others are used."
+        f"The model was trained on {trained_on['examples']:,} of these {len(examples):,} examples, so only the rest count."
     )
     return test
 
