@@ -70,7 +70,8 @@ def without_training_data(model: str, examples: Examples) -> Examples:
     if len(examples) - len(test) != trained_on["examples"]:
         return examples
     tell(
-        f"The model was trained on {trained_on['examples']:,} of these {len(examples):,} examples, so only the rest count."
+        f"The model was trained on {len(examples) - len(test):,} of these {len(examples):,} examples. "
+        "Those are left out."
     )
     return test
 
