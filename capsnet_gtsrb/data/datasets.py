@@ -17,6 +17,7 @@ from pc_adv.core.class_folders import ClassFile, class_folder_names, inside_wrap
 from pc_adv.core.errors import InputError
 from pc_adv.core.examples import Examples
 from pc_adv.core.sources import Source
+from pc_adv.core.stored_labels import MAX_CLASSES
 from pc_adv.core.terminal import progress_bar, tell
 
 Bounds = tuple[float, float] | None
@@ -90,7 +91,7 @@ class _Reader:
     def class_folders(self, root: Path, files: list[ClassFile], split: str | None) -> Examples:
         """Folders that are all numbered give the labels themselves. Any others are classes in order of name."""
         folders = sorted({file.class_name for file in files})
-        numbered = all(name.isdecimal() and int(name) < 100_000 for name in folders)  # Larger ones are codes.
+        numbered = all(name.isdecimal() and int(name) < MAX_CLASSES for name in folders)  # Larger ones are codes.
         labels = {name: int(name) if numbered else number for number, name in enumerate(folders)}
         is_gtsrb = numbered and sorted(labels.values()) == list(range(len(GTSRB_CLASSES)))
         names = GTSRB_CLASSES if is_gtsrb else None if numbered else folders

@@ -95,9 +95,8 @@ def settle(
 def settled(victim: Victim, examples: Examples) -> tuple[Victim, Examples]:
     """`settle` on the examples' own views, unless that has been done. It says so if it departs from the usual one."""
     if "class_order" in examples.reading:
-        return _with_output(victim, examples, np.arange(len(examples))[:_SAMPLE]), examples.relabelled(
-            victim.class_names
-        )
+        victim = _with_output(victim, examples, np.arange(len(examples))[:_SAMPLE])
+        return victim, examples.relabelled(victim.class_names)
     victim, chosen = settle(victim, examples.views())
     if chosen.reading.get("flags") != examples.reading.get("flags"):
         tell(f"{examples.name} is read with {chosen.reading['words']}, which clearly suits the model best.")

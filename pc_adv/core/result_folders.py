@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 from pc_adv.core.errors import InputError
-from pc_adv.core.files import read_json, write_json
+from pc_adv.core.files import numbered_names, read_json, write_json
 from pc_adv.core.out_folders import OutFolder, own_json
 from pc_adv.core.parts import PARTS_FOLDER, has_parts
 from pc_adv.core.results import ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, RESULT_FILE
@@ -45,11 +44,12 @@ class ResultFolder(OutFolder):
     def free_name(self, name: str) -> Path:
         """A path for a picture: `name`, or a numbered one if the user has a file of that name."""
         file = self.path / name
-        numbered = (file.with_stem(f"{file.stem}-{number}") if number > 1 else file for number in count(1))
+        numbered = (file.with_stem(path.name) for path in numbered_names(Path(file.stem)))
         return next(path for path in numbered if not path.exists())
 
     def _results(self) -> list[Path]:
-        return [file for pattern in _RESULTS for file in self.path.glob(pattern) if self._name(file) in self._ours()]
+        ours = self._ours()
+        return [file for pattern in _RESULTS for file in self.path.glob(pattern) if self._name(file) in ours]
 
 
 def other_threat_file(name: str) -> str:
