@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+from capsnet_gtsrb.attacks.capsattack import CapsAttack
 from capsnet_gtsrb.attacks.square import Square
-from capsnet_gtsrb.figures.evaluation import PICTURE_FILE, attack_figure
+from capsnet_gtsrb.figures.evaluation import attack_figure
 from capsnet_gtsrb.fitting import fitted
 from capsnet_gtsrb.training.recipes import usual_ball
 from capsnet_gtsrb.viewing import bounded
-from pc_adv.core.attacks.pgd import ANNEALED
-from pc_adv.core.auditing.outcome import Audit
-from pc_adv.core.auditing.run import run_audit
-from pc_adv.core.domains import Domain
-from pc_adv.core.examples import Examples
-from pc_adv.core.threats import NormBall
-from pc_adv.core.victims import Victim, as_victim
+from pc_adv.attacks.pgd import ANNEALED
+from pc_adv.auditing.domains import Domain
+from pc_adv.auditing.outcome import Audit
+from pc_adv.auditing.run import run_audit
+from pc_adv.auditing.suites import Suite
+from pc_adv.data.examples import Examples
+from pc_adv.threats.base import Threat
+from pc_adv.victims.adapter import Adapter
+from pc_adv.victims.victim import Victim, as_victim
 
 
 def _explain(settings: dict[str, Any]) -> str:
@@ -31,46 +33,29 @@ def _explain(settings: dict[str, Any]) -> str:
 
 
 SIGNS = Domain(
-    command="capsnet-gtsrb",
-    rank=3,
-    attacks={"square": Square(), "vote": replace(ANNEALED, surrogate="vote")},
+    batch_size=64,
+    attacks={"square": Square(), "capsattack": CapsAttack(), "vote": replace(ANNEALED, surrogate="vote")},
     region_search=Square,
+    surrogates=("smooth", "vote"),
     apgd_targets=9,  # As in AutoAttack.
     explain=_explain,
-    usual_mistakes="the range of values that the model expects (--bounds), its order of colours (--bgr)",
-    picture_file=PICTURE_FILE,
+    usual_mistakes="the range of values that the model expects (`bounds`), its order of colours (`bgr`)",
     figure=attack_figure,
 )
 
 
+def get_suite(name: str = "standard") -> Suite:
+    """The "standard" or the "quick" audit's attacks on images, whose `stages` may begin a suite of your own."""
+    return SIGNS.suite(name)
+
+
 def audit(
-    model: Victim | Callable[..., Any],
-    examples: Examples,
-    threat: NormBall | None = None,
-    *,
-    quick: bool = False,
-    seed: int = 0,
-    batch_size: int = 64,
-    out: str | Path | None = None,
-    overwrite: bool = False,
-    shard: str | None = None,
+    model: Victim | Adapter | Callable[..., Any], examples: Examples, threat: Threat | None = None, **options: Any
 ) -> Audit:
-    """As `pc_adv.audit`, for images.
+    """As `pc_adv.audit`, for images, and in batches of 64.
 
     By default the images are brought to the range that suits the model, and each value may change by 8/255 of it.
-    With a `threat` they stay as they are, and a model without bounds is taken to have 0 and 1.
+    A `threat` is in the units of the examples, so they then stay as they are. A model without bounds gets 0 and 1.
     """
-    # A threat is in the units of the examples as they are, so those then stay.
     victim, examples = (bounded(model), examples) if threat else fitted(as_victim(model), examples)
-    return run_audit(
-        SIGNS,
-        victim,
-        examples,
-        threat or usual_ball(victim),
-        quick=quick,
-        seed=seed,
-        batch_size=batch_size,
-        out=out,
-        overwrite=overwrite,
-        shard=shard,
-    )
+    return run_audit(SIGNS, victim, examples, threat or usual_ball(victim), **options)

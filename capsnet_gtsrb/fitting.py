@@ -7,10 +7,10 @@ import numpy as np
 
 from capsnet_gtsrb.data.datasets import is_stored_as_arrays, load_data
 from capsnet_gtsrb.viewing import image_shape
-from pc_adv.core.errors import InputError
-from pc_adv.core.examples import Examples
-from pc_adv.core.readings import settle
-from pc_adv.core.victims import Victim
+from pc_adv.data.examples import Examples
+from pc_adv.evaluation.readings import settle
+from pc_adv.support.errors import InputError
+from pc_adv.victims.victim import Victim
 
 Range = tuple[float, float]
 _USUAL_RANGES: tuple[Range, ...] = ((0.0, 1.0), (0.0, 255.0), (-1.0, 1.0), (-0.5, 0.5))
@@ -26,11 +26,11 @@ def load_for(
         bgr: Whether the model wants the colours in the reverse order.
         insist: Refuse if no reading is clearly right.
     """
-    examples = load_data(data, shape=image_shape(victim), bounds=victim.bounds)
+    examples = load_data(data, shape=image_shape(victim), bounds=victim.spec.bounds)
     if not is_stored_as_arrays(Path(data)):
         if data_range:
-            raise InputError("--data-range is for .npz and .h5 files. For the model's range, give --bounds.")
-        data_range = victim.bounds or _USUAL_RANGES[0]
+            raise InputError("`data_range` is for .npz and .h5 files. For the model's range, give `bounds`.")
+        data_range = victim.spec.bounds or _USUAL_RANGES[0]
     return fitted(victim, examples, data_range=data_range, bgr=bgr, insist=insist)
 
 
@@ -43,15 +43,15 @@ def fitted(
     insist: bool = False,
 ) -> tuple[Victim, Examples]:
     """`load_for`, for examples that are loaded already."""
-    stored_ranges = _stored_ranges(examples, victim.bounds, data_range)
-    if victim.bounds:
-        pairs = [(stored, victim.bounds) for stored in stored_ranges]
+    stored_ranges = _stored_ranges(examples, victim.spec.bounds, data_range)
+    if victim.spec.bounds:
+        pairs = [(stored, victim.spec.bounds) for stored in stored_ranges]
     else:
         pairs = [(stored_ranges[0], wanted) for wanted in dict.fromkeys([stored_ranges[0], *_USUAL_RANGES])]
     orders = [False] if examples.shape[-1] != 3 else [False, True] if bgr is None else [bgr]
     views = [_view(examples, *pair, reverse, len(stored_ranges) > 1) for reverse in orders for pair in pairs]
-    victim, examples = settle(victim, views, insist=insist, is_declared=victim.bounds is not None)
-    return victim.within(tuple(examples.reading["bounds"])), examples
+    victim, examples = settle(victim, views, insist=insist, is_declared=victim.spec.bounds is not None)
+    return victim.declaring(bounds=examples.reading["bounds"]), examples
 
 
 def _stored_ranges(examples: Examples, bounds: Range | None, given: Range | None) -> list[Range]:
@@ -64,17 +64,17 @@ def _stored_ranges(examples: Examples, bounds: Range | None, given: Range | None
         black, white = next(iter(known))
         raise InputError(
             f"{examples.name} ranges from {low:g} to {high:g}, outside the bounds {black:g} to {white:g}. Give the "
-            "values of black and white: the model's as --bounds and, if they differ, the data's as --data-range."
+            "values of black and white: the model's as `bounds` and, if they differ, the data's as `data_range`."
         )
     narrowest = min(white - black for black, white in holding)
     return [(black, white) for black, white in holding if white - black <= 4 * narrowest]
 
 
 def _view(examples: Examples, stored: Range, wanted: Range, reverse: bool, names_stored: bool) -> Examples:
-    flags = f"--bounds {wanted[0]:g} {wanted[1]:g}" + (" --bgr" if reverse else "")
-    flags += f" --data-range {stored[0]:g} {stored[1]:g}" if names_stored else ""
+    given = f"`bounds=({wanted[0]:g}, {wanted[1]:g})`" + (" `bgr=True`" if reverse else "")
+    given += f" `data_range=({stored[0]:g}, {stored[1]:g})`" if names_stored else ""
     words = f"pixel values from {wanted[0]:g} to {wanted[1]:g}" + (", colours reversed (BGR)" if reverse else "")
-    reading = {"bounds": list(wanted), "data_range": list(stored), "bgr": reverse, "flags": flags, "words": words}
+    reading = {"bounds": list(wanted), "data_range": list(stored), "bgr": reverse, "settings": given, "words": words}
     return examples.viewed(partial(_converted, stored, wanted, reverse), reading)
 
 

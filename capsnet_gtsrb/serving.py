@@ -9,9 +9,9 @@ import numpy as np
 from capsnet_gtsrb.data.drawn import draw_speed_limit
 from capsnet_gtsrb.data.images import to_inputs, to_picture
 from capsnet_gtsrb.viewing import image_shape
-from pc_adv.core import backend
-from pc_adv.core.backend import Tensor
-from pc_adv.core.victims import Victim, as_victim
+from pc_adv import backend
+from pc_adv.backend import Tensor
+from pc_adv.victims.victim import Victim, as_victim
 
 
 def export(model: keras.Model | Victim, base: str | Path) -> Path:
@@ -24,10 +24,10 @@ def export(model: keras.Model | Victim, base: str | Path) -> Path:
     import tensorflow as tf
 
     from capsnet_gtsrb.data.graph_images import decode_images
-    from pc_adv.core.serving.export import Interface, export_saved_model
+    from pc_adv.serving.export import Interface, export_saved_model
 
     victim = as_victim(model)
-    shape, levels = image_shape(victim), to_inputs(np.arange(256), victim.bounds)
+    shape, levels = image_shape(victim), to_inputs(np.arange(256), victim.spec.bounds)
     sign, file = draw_speed_limit(shape), io.BytesIO()
     to_picture(sign).save(file, "PNG")
 

@@ -1,46 +1,10 @@
-"""Attack, harden and serve classifiers of 3D point clouds.
+"""Find what fools a classifier of 3D point clouds, harden it, and serve it.
 
-The public interface is the names in `__all__`, here and in `pooling`, `attacks`, `pointnet`, `dupnet` and `gvg`.
+The public interface is the names in `__all__`, here and in `attacks`, `conformance`, `pooling`, `pointnet`, `dupnet`
+and `gvg`. Each is imported on first use, because TensorFlow takes seconds to load.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
 __version__ = "0.1.0"
-
-if TYPE_CHECKING:
-    from pc_adv._api import *  # noqa: F403
-
-__all__ = [  # noqa: F405
-    "PGD",
-    "Audit",
-    "Examples",
-    "InputError",
-    "L2Ball",
-    "LinfBall",
-    "PointCloudClassifier",
-    "Result",
-    "Victim",
-    "audit",
-    "evaluate",
-    "export",
-    "get_recipe",
-    "load_data",
-    "load_model",
-    "load_splits",
-    "load_victim",
-    "read_cloud",
-    "run_attack",
-    "train",
-]
-
-
-def __getattr__(name: str) -> Any:
-    # On first use, because TensorFlow takes seconds to import and `--help` needs none of it.
-    if name in __all__:
-        return getattr(importlib.import_module("pc_adv._api"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*globals(), *__all__]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,6 +1,6 @@
 """Speed, memory and strength, beside Foolbox and ART. Run it on an idle machine. It needs the `dev` extra."""
 
-from pc_adv.core.commands import runner
+from pc_adv.commands import runner
 
 runner.start_backend(tensorflow_only=True)
 

@@ -6,8 +6,8 @@ With arguments, first take the records and figures of those `pc-adv reproduce` f
 import argparse
 from pathlib import Path
 
-from pc_adv.core.errors import InputError
 from pc_adv.experiments import page
+from pc_adv.support.errors import InputError
 
 if __name__ == "__main__":
     parser, root = argparse.ArgumentParser(description=__doc__), Path(__file__).resolve().parents[1]

@@ -8,6 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 import pc_adv
+from pc_adv.attacks.running import make_task
+from pc_adv.auditing.cascade import Cascade
+from pc_adv.clouds.domain import CLOUDS
+from pc_adv.evaluation.inspection import Inspection
 from pc_adv.pooling.registry import make_pooling
 
 SCRIPTS = Path(__file__).resolve().parents[1] / "scripts"
@@ -71,3 +75,15 @@ def outputs_and_gradients(function, inputs, weights=()):
         mixture = tf.reduce_sum(outputs * normal(*outputs.shape, seed=7))
     gradients = tape.gradient(mixture, [inputs, *weights])
     return outputs.numpy(), [tf.convert_to_tensor(gradient).numpy() for gradient in gradients]
+
+
+def few_examples():
+    return pc_adv.Examples(normal(6, 16, 3), np.arange(6) % 4)
+
+
+def planned_attacks(victim, suite="standard", surrogates=None):
+    """Those of an audit of a cloud classifier whose gradients are sound."""
+    task = make_task(victim, pc_adv.LinfBall(0.05), normal(2, 16, 3), np.zeros(2, int))[0]
+    surrogates = task.access.surrogates((16, 3)) if surrogates is None else surrogates
+    seen = Inspection(classes=victim.spec.classes, randomness=0, gradients="exact", surrogates=surrogates, extent=2)
+    return [stage.attack for stage in Cascade(CLOUDS, CLOUDS.suite(suite), victim, seen, task).stages]

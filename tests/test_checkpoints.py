@@ -5,7 +5,7 @@ import pytest
 
 import capsnet_gtsrb
 import pc_adv
-from pc_adv.core.checkpoints import read_card, shipped_cards, shipped_folders
+from pc_adv.results.checkpoints import read_card, shipped_cards, shipped_folders
 from tests.helpers import SCRIPTS, process
 
 
@@ -17,13 +17,13 @@ def pointnet():
 @pytest.mark.parametrize("name", shipped_folders())
 def test_a_card_belongs_to_its_weights(name):
     package = capsnet_gtsrb if read_card(name)["domain"] == "signs" else pc_adv
-    assert package.load_victim(name).sha256 == read_card(name)["model"]["sha256"]
+    assert package.load_victim(name).describe()["sha256"] == read_card(name)["model"]["sha256"]
 
 
 def test_dupnet_is_made_of_the_shipped_parts():
     model = pc_adv.load_model("dupnet")
     for name, part in (("pointnet", model.classifier), ("punet", model.upsampler)):
-        assert pc_adv.Victim(part).sha256 == read_card(name)["model"]["sha256"]
+        assert pc_adv.Victim(part).describe()["sha256"] == read_card(name)["model"]["sha256"]
 
 
 def test_the_model_that_robust_was_tuned_from_is_shipped():
@@ -62,7 +62,7 @@ def test_a_published_network_agrees_with_its_card_on_a_sample(name, modelnet40):
 )
 def test_pointnet_knows_modelnets_own_files(pointnet, sample_clouds, file, name):
     cloud = pc_adv.read_cloud(sample_clouds / file, up="z")
-    assert pointnet.class_names[np.argmax(pointnet.scores(cloud.points[None]))] == name
+    assert pointnet.spec.class_names[np.argmax(pointnet.scores(cloud.points[None]))] == name
 
 
 @pytest.mark.parametrize("name", shipped_cards("signs"))

@@ -15,21 +15,22 @@ import pc_adv.gvg
 import pc_adv.pointnet
 import pc_adv.pooling
 from pc_adv import cli
-from pc_adv.core.checkpoints import read_card
+from pc_adv.results.checkpoints import read_card
 
 STORED = Path(__file__).parent / "stored" / "1"
 RELEASED = {
     pc_adv: "PGD Examples InputError L2Ball LinfBall PointCloudClassifier Result Victim evaluate export get_recipe "
-    "load_data load_model load_splits load_victim read_cloud run_attack train Audit audit",
+    "load_data load_model load_splits load_victim read_cloud run_attack train Audit audit "
+    "Adapter Attack Defence Goal Objective Spec Stage Suite Task Threat TrainingStep get_suite",
     pc_adv.attacks: "APGD BIM FGSM MIM NES SPSA AddPoints AddedPoints DropPoints DroppedPoints Evolution Patches SimBA "
-    "CarliniWagner",
+    "CarliniWagner RandomSearch",
     pc_adv.dupnet: "DUPNet PUNet import_punet",
     pc_adv.gvg: "GatherPGD GvGPointNet2",
     pc_adv.pointnet: "PointNet PointNet2 import_pointnet",
     pc_adv.pooling: "AttentionPooling DeepSymPooling FSPooling GatedAttentionPooling MaxPooling MedianPooling "
     "PMAPooling SoftPooling SumPooling",
     capsnet_gtsrb: "CapsAttack CapsuleNet LeNet VGGNet export get_recipe import_ameen load_data load_model "
-    "load_splits load_victim read_image train Square audit",
+    "load_splits load_victim read_image train Square audit get_suite",
 }
 
 
@@ -50,7 +51,7 @@ def test_a_stored_model_gives_its_scores(name):
 def test_a_finished_run_opens_whole():
     card, result = read_card(STORED / "finished"), pc_adv.Result.load(STORED / "finished")
     assert (result.robust_accuracy, len(result.distances)) == (card["pgd_accuracy"], card["pgd_examples"])
-    assert pc_adv.load_victim(STORED / "finished").sha256 == card["model"]["sha256"]
+    assert pc_adv.load_victim(STORED / "finished").describe()["sha256"] == card["model"]["sha256"]
     assert pc_adv.get_recipe(STORED / "finished").epochs == 2
     assert capsnet_gtsrb.get_recipe("capsnet", STORED / "capsnet-settings.json").update == "muon"
 

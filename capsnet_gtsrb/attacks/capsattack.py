@@ -1,18 +1,25 @@
 """Algorithm 1 of the CapsAttacks paper: a greedy, targeted attack that sees only probabilities."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from capsnet_gtsrb.attacks import perceptibility
-from capsnet_gtsrb.data.classes import class_name, find_class
+from capsnet_gtsrb.data.images import to_inputs, to_levels
 from capsnet_gtsrb.viewing import probabilities_of, probes_of
-from pc_adv.core.errors import InputError, require_count, require_number
-from pc_adv.core.fast_path import Probes
-from pc_adv.core.victims import Victim
-
-_RANKS = {"second": 1, "fifth": 4}
+from pc_adv.attacks.base import Attack
+from pc_adv.attacks.goals import Goal
+from pc_adv.attacks.tasks import Task
+from pc_adv.results.descriptions import answer_name
+from pc_adv.support.errors import InputError
+from pc_adv.support.settings import Count, Positive
+from pc_adv.threats.balls import NormBall
+from pc_adv.victims.abilities import Probes
+from pc_adv.victims.victim import Victim
 
 
 @dataclass(frozen=True)
@@ -56,11 +63,12 @@ class Trace:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CapsAttack:
+class CapsAttack(Attack):
     """Each iteration probes the values of highest deviation up and down, and changes those that widen the GAP most.
 
     The defaults are the paper's text, with one departure: delta is rounded to whole 8-bit levels, so that every
-    iterate is exactly what its file would hold.
+    iterate is exactly what its file would hold. `run` attacks one image with no radius, as the paper does. In
+    `evaluate` or an audit, no value moves by more than the ball's radius. Without a `Goal` it aims at the runner-up.
 
     Args:
         candidates: P, the values probed in each channel.
@@ -73,25 +81,40 @@ class CapsAttack:
         max_iterations: The attack ends here in any case.
     """
 
-    candidates: int = 100
-    changes: int = 20
+    name, title, threats = "capsattack", "CapsAttack in {max_iterations} iterations", NormBall
+
+    candidates: Count = 100
+    changes: Count = 20
     per_channel: bool = False
-    window: int | None = None
-    delta: float | None = None
-    d_max: float = 520.0
+    window: Annotated[int, Field(ge=3)] | None = None
+    delta: Positive | None = None
+    d_max: Positive = 520.0
     until_d_max: bool = False
-    max_iterations: int = 50
+    max_iterations: Count = 50
 
     def __post_init__(self) -> None:
-        for name in ("candidates", "changes", "max_iterations"):
-            require_count(name, getattr(self, name))
-        require_number("d_max", self.d_max, positive=True)
-        if self.window is not None:
-            require_count("window", self.window, minimum=3)
-            if self.window % 2 == 0:
-                raise InputError(f"window must be odd, so that it has a middle, not {self.window}.")
+        super().__post_init__()
+        if self.window is not None and self.window % 2 == 0:
+            raise InputError(f"`window` must be odd, so that it has a middle, not {self.window}.")
         if self.delta is not None and not 0.5 / 255 < self.delta <= 1:
-            raise InputError(f"delta must lie between 1/255 and 1, not {self.delta:g}.")
+            raise InputError(f"`delta` must lie between 1/255 and 1, not {self.delta:g}.")
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        if task.inputs.ndim != 4 or not task.access.victim.spec.bounds:
+            raise InputError("CapsAttack takes images, and a model whose `bounds` say what black and white are.")
+
+    def search(self, task: Task) -> np.ndarray:
+        victim, found = task.access.victim, task.start()
+        low, high = victim.spec.bounds or (0, 1)
+        reach = math.floor(255 * task.threat.epsilon / (high - low) + 1e-3)
+        targets = Goal("second").among(victim.logits(task.inputs), None) if task.targets is None else task.targets
+        for row, image in enumerate(to_levels((task.inputs - low) / (high - low))):
+            for last in self._iterates(victim, image, int(targets[row]), reach):
+                if task.targets is None and last.label != task.labels[row]:
+                    break
+            found[row], task.queries[row] = to_inputs(last.image, (low, high)), last.queries
+        return found
 
     def run(
         self,
@@ -113,34 +136,44 @@ class CapsAttack:
             raise InputError(
                 f"CapsAttack takes one uint8 image, [height, width, channels], not {image.dtype} {image.shape}."
             )
-        (probabilities,) = probabilities_of(victim, image[None])
-        label = choose_target(target, probabilities, victim.class_names)
-        levels = max(1, round(255 * self.delta if self.delta else int(image.max()) / 10))
-        iterates = [Iterate(0, image, probabilities, gap(probabilities, label), 0.0, 1), *earlier]
-        probe, start = probes_of(victim), victim.queries - iterates[-1].queries
-        while not self._is_finished(iterates[-1], label):
-            changed = self._step(probe, iterates[-1], label, levels)
-            (probabilities,) = probabilities_of(victim, changed[None])
-            distance = perceptibility.distance(image, changed, self.window)
-            queries = victim.queries - start
-            iterates.append(
-                Iterate(len(iterates), changed, probabilities, gap(probabilities, label), distance, queries)
-            )
-            on_iterate(iterates[-1])
+        label, iterates = choose_target(target, victim, image), []
+        for iterate in self._iterates(victim, image, label, 255, earlier):
+            iterates.append(iterate)
+            if iterate.iteration > len(earlier):
+                on_iterate(iterate)
         return Trace(label, iterates)
+
+    def _iterates(
+        self, victim: Victim, image: np.ndarray, target: int, reach: int, earlier: Sequence[Iterate] = ()
+    ) -> Iterator[Iterate]:
+        """From the clean image on. No value moves by more than `reach` levels."""
+
+        def looked_at(iteration: int, changed: np.ndarray, queries: int) -> Iterate:
+            (answer,) = probabilities_of(victim, changed[None])
+            distance = perceptibility.distance(image, changed, self.window)
+            return Iterate(iteration, changed, answer, gap(answer, target), distance, queries + 1)
+
+        levels = max(1, round(255 * self.delta if self.delta else int(image.max()) / 10))
+        limits = np.clip(image.ravel() + np.array([[-reach], [reach]]), 0, 255)
+        probe, probes = probes_of(victim), 2 * min(self.candidates * image.shape[-1], image.size)
+        yield from (iterates := [looked_at(0, image, 0), *earlier])
+        last = iterates[-1]
+        while not self._is_finished(last, target):
+            changed = self._step(probe, last, target, levels, limits)
+            yield (last := looked_at(last.iteration + 1, changed, last.queries + probes))
 
     def _is_finished(self, last: Iterate, target: int) -> bool:
         goes_on = self.until_d_max and last.distance < self.d_max
         return last.iteration >= self.max_iterations or (last.label == target and not goes_on)
 
-    def _step(self, probe: Probes, current: Iterate, target: int, levels: int) -> np.ndarray:
+    def _step(self, probe: Probes, current: Iterate, target: int, levels: int, limits: np.ndarray) -> np.ndarray:
         channels = current.image.shape[-1]
         deviations = perceptibility.standard_deviation(current.image, self.window).reshape(-1, channels)
         # Positions in the flattened image, `[channels, P]`. Ties go to the earlier pixel.
         pixels = np.argsort(-deviations.T, axis=1, kind="stable")[:, : self.candidates]
         positions = pixels * channels + np.arange(channels)[:, None]
         before = current.image.ravel()[positions].astype(int)
-        raised, lowered = values = np.clip([before + levels, before - levels], 0, 255)
+        raised, lowered = values = np.clip([before + levels, before - levels], *limits[:, positions])
 
         answers = probe(current.image, np.tile(positions.ravel(), 2), values.ravel())
         if_raised, if_lowered = _gap_plus_one(answers, target).reshape(values.shape)
@@ -169,15 +202,10 @@ def _gap_plus_one(probabilities: np.ndarray, target: int) -> np.ndarray:
     return np.asarray(2 * probabilities[..., target] + others[..., :-1].sum(axis=-1))
 
 
-def choose_target(target: str | int, probabilities: np.ndarray, class_names: Sequence[str] | None) -> int:
-    """The label that `target` means, given the clean image's probabilities."""
-    ranking = np.argsort(-probabilities, kind="stable")
-    rank = _RANKS.get(str(target).strip().lower())
-    if rank is not None and rank >= len(ranking):
-        raise InputError(f"The model has only {len(ranking)} classes, so there is no {target}. Choose another target.")
-    label = find_class(target, class_names, len(ranking)) if rank is None else int(ranking[rank])
-    if label == ranking[0]:
-        raise InputError(
-            f"The model already sees {class_name(label, class_names)} in the image. Choose another target."
-        )
+def choose_target(target: str | int, victim: Victim, image: np.ndarray) -> int:
+    """The label that `target` means for a uint8 image."""
+    probabilities, names = probabilities_of(victim, image[None]), victim.spec.class_names
+    label = int(Goal(target).among(probabilities, names)[0])
+    if label == probabilities.argmax():
+        raise InputError(f"The model already sees {answer_name(label, names)} in the image. Choose another target.")
     return label

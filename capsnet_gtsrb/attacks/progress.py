@@ -8,38 +8,35 @@ from pathlib import Path
 import numpy as np
 
 from capsnet_gtsrb.attacks.capsattack import CapsAttack, Iterate, Trace
-from pc_adv.core.files import first_difference, read_json, write_json
-from pc_adv.core.terminal import tell
-from pc_adv.core.victims import Victim
+from pc_adv.results.records import Records
+from pc_adv.support.terminal import log
+from pc_adv.victims.victim import Victim
 
 PROGRESS_FILE = "progress.json"
 
 
-def run_resumably(
-    folder: Path,
-    attack: CapsAttack,
-    victim: Victim,
-    image: np.ndarray,
-    target: str,
-    on_iterate: Callable[[Iterate], None],
-) -> Trace:
-    """`attack.run`, from where an attack with the same settings stopped in `folder`."""
-    path, picture = folder / PROGRESS_FILE, sha256(image.tobytes()).hexdigest()
+def open_progress(
+    folder: Path, attack: CapsAttack, victim: Victim, image: np.ndarray, target: str, overwrite: bool
+) -> Records:
+    picture = sha256(image.tobytes()).hexdigest()
     settings = {"model": victim.describe(), "attack": asdict(attack), "image": picture, "target": target}
-    stored = read_json(path) if path.exists() else None
-    rows = stored["iterates"] if stored and not first_difference(stored["settings"], settings) else []
-    if rows:
-        tell(f"Resuming {folder} after iteration {len(rows)}.")
-    arrays = (
-        {"image": np.array(row["image"], np.uint8), "probabilities": np.array(row["probabilities"])} for row in rows
-    )
-    earlier = [Iterate(**row | own) for row, own in zip(rows, arrays, strict=True)]
+    return Records(folder, settings, overwrite=overwrite, file=PROGRESS_FILE)
+
+
+def run_resumably(
+    progress: Records, attack: CapsAttack, victim: Victim, image: np.ndarray, on_iterate: Callable[[Iterate], None]
+) -> Trace:
+    """`attack.run`, from where `progress` ends."""
+    earlier = [
+        Iterate(**row | {"image": np.array(row["image"], np.uint8), "probabilities": np.array(row["probabilities"])})
+        for row in map(progress.__getitem__, progress)
+    ]
+    if earlier:
+        log.info(f"Resuming {progress.folder} after iteration {len(earlier)}.")
 
     def store(iterate: Iterate) -> None:
-        rows.append(
-            asdict(iterate) | {"image": iterate.image.tolist(), "probabilities": iterate.probabilities.tolist()}
-        )
-        write_json(path, {"settings": settings, "iterates": rows}, indent=None)
+        arrays = {"image": iterate.image.tolist(), "probabilities": iterate.probabilities.tolist()}
+        progress.cell(str(iterate.iteration), lambda: asdict(iterate) | arrays)
         on_iterate(iterate)
 
-    return attack.run(victim, image, target, store, earlier)
+    return attack.run(victim, image, progress.settings["target"], store, earlier)

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from pc_adv.core.attacks.random_search import RegionSearch
+from pc_adv.attacks.random_search import RegionSearch
+from pc_adv.support.settings import Count, PositiveShare
 
 
 @dataclass(frozen=True, kw_only=True)
 class Square(RegionSearch):
     """Random search over squares of an image, `[height, width, channels]`, starting from vertical stripes."""
 
-    name = "square"
-    queries: int = 5000
-    first_share: float = 0.8  # AutoAttack's.
+    name, title = "square", "Square"
+    queries: Count = 5000
+    first_share: PositiveShare = 0.8  # AutoAttack's.
 
     def _first_signs(self, clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
         return random.choice((-1, 1), clean.shape[1:])

@@ -12,11 +12,11 @@ from PIL import Image
 
 from capsnet_gtsrb.attacks import perceptibility
 from capsnet_gtsrb.attacks.capsattack import CapsAttack, Iterate, Trace, gap
-from capsnet_gtsrb.data.classes import class_name
 from capsnet_gtsrb.data.images import from_picture, read_image, to_picture, write_image
 from capsnet_gtsrb.viewing import probabilities_of
-from pc_adv.core import environment
-from pc_adv.core.victims import Victim
+from pc_adv.backend import environment
+from pc_adv.results.descriptions import answer_name
+from pc_adv.victims.victim import Victim
 
 ORIGINAL_FILE, ADVERSARIAL_FILE = "original.png", "adversarial.png"
 
@@ -70,7 +70,7 @@ def save_and_judge(folder: Path, victim: Victim, attack: CapsAttack, trace: Trac
     distance = perceptibility.distance(original, adversarial, attack.window)
     return {
         **{f"{role}_label": label for role, label in labels.items()},
-        **{f"{role}_name": class_name(label, victim.class_names) for role, label in labels.items()},
+        **{f"{role}_name": answer_name(label, victim.spec.class_names) for role, label in labels.items()},
         "original_probability": float(before.max()),
         "final_probability": float(after.max()),
         "success": labels["final"] == trace.target,

@@ -1,29 +1,21 @@
 """The `capsnet-gtsrb` command. Each subcommand imports TensorFlow only when it runs, so that `--help` is instant."""
 
-from collections.abc import Sequence
+from capsnet_gtsrb.cli import affine, attack, predict, reproduce
+from capsnet_gtsrb.cli.model_files import import_tf1
+from capsnet_gtsrb.cli.options import SignData
+from capsnet_gtsrb.cli.train import SignTraining
+from pc_adv.commands.problems import DataFlags
+from pc_adv.commands.program import Program
+from pc_adv.commands.shared import COMMANDS
+from pc_adv.commands.training import TrainingFlags
 
-from capsnet_gtsrb.cli import affine, attack, evaluate, model_files, predict, reproduce, train
-from pc_adv.core.commands import display, options, runner
-
-app = runner.make_app("Traffic-sign classifiers and attacks on them.")
-app.command("attack")(attack.attack)
-app.command("train")(train.train)
-app.command("evaluate")(evaluate.evaluate)
-app.command("audit")(evaluate.audit)
-app.command("merge")(evaluate.merge)
-app.command("predict")(predict.predict)
-app.command("affine")(affine.affine)
-app.command("reproduce")(reproduce.reproduce)
-app.command("export")(model_files.export)
-app.command("import-tf1")(model_files.import_tf1)
-
-
-@app.command()
-def models(as_json: options.Json = False) -> None:
-    """List the traffic-sign checkpoints that ship with pc-adv."""
-    display.print_models("signs", as_json)
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run `capsnet-gtsrb` on these arguments, or on the process's own."""
-    runner.run(app, "capsnet-gtsrb", arguments)
+main = Program(
+    name="capsnet-gtsrb",
+    description="Attack, harden and serve classifiers of traffic signs.",
+    kind="signs",
+    package="capsnet_gtsrb",
+    domain_name="capsnet_gtsrb.domain:SIGNS",
+    example_shape=(32, 32, 3),
+    groups={DataFlags: SignData, TrainingFlags: SignTraining},
+    commands=[predict.predict, attack.attack, *COMMANDS, affine.affine, reproduce.reproduce, import_tf1],
+).main

@@ -6,22 +6,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Crop, Models, Photo, open_victims, photo_or_drawing
-from pc_adv.core.commands import display, options, runner
-from pc_adv.core.errors import InputError, require_choice
-from pc_adv.core.files import new_run_folder, refuse_to_replace, write_json
-from pc_adv.core.out_folders import OutFolder, experiment_folder
-from pc_adv.core.records import RECORDS_FILE
+from pc_adv.commands import display, options, runner
+from pc_adv.results.formats import write_json
+from pc_adv.results.out_folders import OutFolder, experiment_folder
+from pc_adv.results.records import RECORDS_FILE
+from pc_adv.support.errors import InputError, require_choice
+from pc_adv.support.files import new_run_folder, refuse_to_replace
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from pc_adv.core.examples import Examples
-    from pc_adv.core.victims import Victim
+    from pc_adv.data.examples import Examples
+    from pc_adv.victims.victim import Victim
 
 _USUAL_AMOUNTS = {"rotation": 30.0, "shift": 4.0, "zoom": 1.5}
 
 
 def affine(
+    *,
     image: Photo = None,
     crop: Crop = None,
     rotate: Annotated[float | None, typer.Option(help="Degrees anticlockwise; 30 by default.")] = None,
@@ -34,19 +36,14 @@ def affine(
     fill: Annotated[str, typer.Option(help="What comes into view from outside: edge or black.")] = "edge",
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default a folder under runs.")] = None,
     overwrite: options.Overwrite = False,
-    imports: options.Imports = None,
-    outputs: options.Outputs = None,
-    bounds: options.Bounds = None,
-    classes: options.Classes = None,
+    described: options.ModelFlags,
     as_json: options.Json = False,
 ) -> None:
     """Rotate, shift and zoom one image, or with --data a whole test set. By default, for all three shipped models.
 
     If the curves are stopped, the same command resumes them.
     """
-    from capsnet_gtsrb.data.transforms import FILLS
-
-    require_choice("--fill", fill.lower(), FILLS)
+    require_choice("--fill", fill.lower(), ("edge", "black"))
     if data and options.given(image=image, crop=crop, rotate=rotate, shift=shift, zoom=zoom):
         raise InputError(
             "--data measures curves over fixed amounts. Leave out --image, --crop, --rotate, --shift and --zoom."
@@ -57,7 +54,7 @@ def affine(
     from capsnet_gtsrb.experiments.samples import load_for_each
     from capsnet_gtsrb.viewing import image_shape
 
-    victims = open_victims(models or PAPER_MODELS, imports, outputs, classes, bounds)
+    victims = open_victims(models or PAPER_MODELS, described)
     if data:
         samples = load_for_each(victims, data, limit, seed)
         _curves(victims, samples, fill.lower(), out or Path("runs", "affine-curves"), overwrite, as_json)
@@ -79,7 +76,7 @@ def _one_image(
 ) -> None:
     from capsnet_gtsrb.experiments.affine import classify_views, views_of
     from capsnet_gtsrb.figures.studies import draw_views
-    from pc_adv.core.environment import announce_device
+    from pc_adv.backend.environment import announce_device
 
     picture = files.path / "affine.png"
     files.check(picture)
@@ -104,7 +101,7 @@ def _curves(
 ) -> None:
     from capsnet_gtsrb.experiments.affine import accuracy_curves
     from capsnet_gtsrb.figures.studies import draw_accuracy_curves
-    from pc_adv.core.environment import announce_device
+    from pc_adv.backend.environment import announce_device
 
     summary, picture = out / "summary.json", out / "curves.png"
     files = experiment_folder(out, summary.name, picture.name)

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,26 +15,28 @@ from capsnet_gtsrb.cli.options import (
     Photo,
     Window,
     open_victims,
-    parse_amount,
     photo_or_drawing,
 )
-from pc_adv.core.commands import display, options, runner
-from pc_adv.core.errors import ServerError
-from pc_adv.core.files import numbered_names, refuse_to_replace, write_json
-from pc_adv.core.out_folders import OutFolder, own_json
-from pc_adv.core.resources import require_memory
-from pc_adv.core.terminal import progress_bar, tell
+from pc_adv.commands import display, options, runner
+from pc_adv.results.formats import write_json
+from pc_adv.results.out_folders import OutFolder, own_json
+from pc_adv.results.records import Records
+from pc_adv.support.errors import InputError, ServerError
+from pc_adv.support.files import numbered_names, refuse_to_replace
+from pc_adv.support.resources import require_memory
+from pc_adv.support.terminal import log, progress_bar
 
 if TYPE_CHECKING:
     import numpy as np
 
     from capsnet_gtsrb.attacks.capsattack import CapsAttack, Iterate, Trace
-    from pc_adv.core.victims import Victim
+    from pc_adv.victims.victim import Victim
 
 REPORT_FILE, FIGURE_FILE, COMPARISON_FILE = "attack.json", "attack.png", "comparison.png"
 
 
 def attack(
+    *,
     image: Photo = None,
     crop: Crop = None,
     models: Models = None,
@@ -52,10 +55,7 @@ def attack(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default a new folder under runs.")] = None,
     overwrite: options.Overwrite = False,
-    imports: options.Imports = None,
-    outputs: options.Outputs = None,
-    bounds: options.Bounds = None,
-    classes: options.Classes = None,
+    described: options.ModelFlags,
     as_json: options.Json = False,
 ) -> None:
     """Make a model see another sign, knowing only its probabilities (CapsAttack). By default, capsnet.
@@ -63,15 +63,15 @@ def attack(
     An attack that fails is reported as such, with exit status 0. If it is stopped, the same command resumes it.
     """
     require_memory(2 * (window or 0) ** 2, f"A window of {window} pixels a side", "--window")
-    step = parse_amount("--delta", delta)
+    step = options.parse_amount("--delta", delta)
     photo_or_drawing(image, crop, (1, 1, 3))  # A bad file should not wait for the models.
     runner.start_backend()
     from capsnet_gtsrb.attacks import verdict
     from capsnet_gtsrb.attacks.capsattack import CapsAttack, choose_target
-    from capsnet_gtsrb.attacks.progress import PROGRESS_FILE
+    from capsnet_gtsrb.attacks.progress import PROGRESS_FILE, open_progress
     from capsnet_gtsrb.figures.attack import draw_attack, draw_comparison
-    from capsnet_gtsrb.viewing import image_shape, probabilities_of
-    from pc_adv.core.environment import announce_device
+    from capsnet_gtsrb.viewing import image_shape
+    from pc_adv.backend.environment import announce_device
 
     settings = CapsAttack(
         candidates=candidates,
@@ -83,11 +83,11 @@ def attack(
         until_d_max=until_d_max,
         max_iterations=max_iterations,
     )
-    victims = open_victims(models or ["capsnet"], imports, outputs, classes, bounds)
+    victims = open_victims(models or ["capsnet"], described)
     images = {name: photo_or_drawing(image, crop, image_shape(victim)) for name, victim in victims.items()}
     for name, victim in victims.items():  # One model's objection should not come after another's whole attack.
-        choose_target(target, probabilities_of(victim, images[name][None])[0], victim.class_names)
-    out = out or next(filter(_is_free_or_unfinished, numbered_names(Path("runs", "attack"))))
+        choose_target(target, victim, images[name])
+    is_chosen, out = bool(out), out or next(filter(_is_free_or_unfinished, numbered_names(Path("runs", "attack"))))
     folders = _folders(out, list(victims))
     written = (verdict.ORIGINAL_FILE, verdict.ADVERSARIAL_FILE, REPORT_FILE, FIGURE_FILE)
     shared = _checked_folders(out, list(folders.values()), written, image)
@@ -97,18 +97,23 @@ def attack(
     out.mkdir(parents=True, exist_ok=True)
     announce_device()
     if image is None:
-        tell("No --image was given, so this attacks a synthetic sign.")
+        log.info("No --image was given, so this attacks a synthetic sign.")
 
     traces, reports = {}, []
     with ExitStack() as stack:
         for files in shared.values():
             stack.enter_context(files.writing())
         for name, victim in victims.items():
-            traces[name] = _run_with_progress(name, folders[name], settings, victim, images[name], target)
+            begin = partial(open_progress, folders[name], settings, victim, images[name], target)
+            try:
+                progress = begin(overwrite)
+            except InputError:  # In a folder that we chose, an attack with other settings has been given up.
+                progress = begin(not is_chosen)
+            traces[name] = _run_with_progress(name, progress, settings, victim, images[name])
         for name, victim in victims.items():  # Only now, so that no model's files stand in the way of resuming another.
             report = {"model": name, **verdict.save_and_judge(folders[name], victim, settings, traces[name])}
             write_json(folders[name] / REPORT_FILE, report)
-            draw_attack(folders[name] / FIGURE_FILE, traces[name], report, victim.class_names)
+            draw_attack(folders[name] / FIGURE_FILE, traces[name], report, victim.spec.class_names)
             reports.append(report | {"folder": str(folders[name])})
         if len(traces) > 1:
             draw_comparison(out / COMPARISON_FILE, traces, d_max)
@@ -160,7 +165,7 @@ def _checked_folders(
 
 
 def _run_with_progress(
-    name: str, folder: Path, settings: "CapsAttack", victim: "Victim", image: "np.ndarray", target: str
+    name: str, progress: Records, settings: "CapsAttack", victim: "Victim", image: "np.ndarray"
 ) -> "Trace":
     from capsnet_gtsrb.attacks.progress import run_resumably
 
@@ -168,10 +173,10 @@ def _run_with_progress(
 
         def show(iterate: "Iterate") -> None:
             update(completed=iterate.iteration)
-            tell(f"{name}, iteration {iterate.iteration}: GAP {iterate.gap:+.4f}, D {iterate.distance:.0f}")
+            log.info(f"{name}, iteration {iterate.iteration}: GAP {iterate.gap:+.4f}, D {iterate.distance:.0f}")
 
         try:
-            return run_resumably(folder, settings, victim, image, target, show)
+            return run_resumably(progress, settings, victim, image, show)
         except ServerError as error:
             raise ServerError(f"{error} Repeat the command to resume.") from error
 
@@ -180,7 +185,7 @@ def _print_reports(reports: list[dict[str, Any]], victims: dict[str, "Victim"]) 
     columns = [_column(report) for report in reports]
     header = ["", *(report["model"] for report in reports)]
     display.print_table(header, ([row, *(column[row] for column in columns)] for row in columns[0]))
-    if any(victim.outputs == "lengths" for victim in victims.values()):
+    if any(victim.spec.outputs == "lengths" for victim in victims.values()):
         display.print_line(display.LENGTHS_NOTE)
     if not all(report["success"] for report in reports):
         display.print_line("A failure does not show robustness. Try --window 3, or more --max-iterations.")

@@ -3,19 +3,22 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pc_adv.core.commands import options
-from pc_adv.core.errors import InputError
+from pc_adv.commands import options
+from pc_adv.commands.problems import DataFlags
+from pc_adv.results.checkpoints import shipped_folders
+from pc_adv.support.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from pc_adv.core.victims import Victim
+    from pc_adv.data.examples import Examples
+    from pc_adv.threats.base import Threat
+    from pc_adv.victims.victim import Victim
 
 DATA_HELP = (
     "gtsrb (downloaded once); a folder in its official or Kaggle layout, with Udacity's pickles or with one "
@@ -40,30 +43,29 @@ Window = Annotated[
 ]
 
 
-def parse_amount(flag: str, text: str | None) -> float | None:
-    """A number that may be written as a fraction, such as 8/255."""
-    try:
-        return None if text is None else float(Fraction(text.replace(" ", "")))
-    except (ValueError, ZeroDivisionError, OverflowError) as error:
-        raise InputError(f"{flag} must be a number such as 0.03 or a fraction such as 8/255, not {text!r}.") from error
+@dataclass(frozen=True, kw_only=True)
+class SignData(DataFlags):
+    data: Annotated[str, typer.Option(help=DATA_HELP + " Its test split is used, or all of it if it has none.")]
+    data_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="Black and white in an array file. By default they are found out."),
+    ] = None
+    bgr: Annotated[
+        bool | None,
+        typer.Option("--bgr/--rgb", show_default=False, help="The model's order of colours. By default what suits it."),
+    ] = None
 
+    def load(self, victim: "Victim", described: options.ModelFlags) -> tuple["Victim", "Examples"]:
+        from capsnet_gtsrb.fitting import load_for
 
-@dataclass(frozen=True)
-class Radius:
-    """An `--epsilon`. One written over 255 counts grey levels, whatever the range of values."""
+        insist = not options.given(bounds=described.bounds, data_range=self.data_range, bgr=self.bgr)
+        return load_for(victim, self.data, data_range=self.data_range, bgr=self.bgr, insist=insist)
 
-    amount: float
-    counts_levels: bool
+    def ball(self, victim: "Victim", examples: "Examples", norm: str, size: options.Size | None) -> "Threat":
+        from capsnet_gtsrb.training.recipes import usual_ball
 
-    def in_units_of(self, bounds: Sequence[float], data_range: Sequence[float] | None = None) -> float:
-        """For a model with these bounds. A plain number is in the units of the data, where those are others."""
-        model_span, data_span = (high - low for low, high in (bounds, data_range or bounds))
-        return self.amount * (model_span / (1 if self.counts_levels else data_span))
-
-
-def parse_radius(text: str | None) -> Radius | None:
-    amount = parse_amount("--epsilon", text)
-    return None if amount is None else Radius(amount, re.search(r"/\s*255\s*$", str(text)) is not None)
+        reading = examples.reading
+        return usual_ball(victim, norm, size.in_units_of(reading["bounds"], reading["data_range"]) if size else None)
 
 
 def parse_crop(text: str | None) -> tuple[int, int, int, int] | None:
@@ -76,22 +78,10 @@ def parse_crop(text: str | None) -> tuple[int, int, int, int] | None:
     return int(box[1]), int(box[2]), int(box[3]), int(box[4])
 
 
-def open_victims(
-    models: Sequence[str],
-    imports: list[str] | None,
-    outputs: str | None,
-    classes: Path | None,
-    bounds: tuple[float, float] | None,
-) -> dict[str, "Victim"]:
+def open_victims(models: Sequence[str], described: options.ModelFlags) -> dict[str, "Victim"]:
     """Each `--model`'s victim. The flags that describe a model leave the shipped ones as they are."""
-    import capsnet_gtsrb._api  # noqa: F401
-    from pc_adv.core.checkpoints import shipped_folders
-
-    described = (imports, outputs, classes, bounds)
-    return {
-        model: options.open_victim(model, *((None, None, None, None) if model in shipped_folders() else described))
-        for model in dict.fromkeys(models)
-    }
+    plain = options.ModelFlags(program=described.program)
+    return {model: (plain if model in shipped_folders() else described).open(model) for model in dict.fromkeys(models)}
 
 
 def photo_or_drawing(image: Path | None, crop: str | None, shape: tuple[int, ...]) -> "np.ndarray":

@@ -4,19 +4,18 @@ from typing import Annotated
 
 import typer
 
+import capsnet_gtsrb
 from capsnet_gtsrb.cli.options import Crop, parse_crop
-from pc_adv.core.commands import options, runner
-from pc_adv.core.commands.predictions import classify_files
+from pc_adv.commands import options, runner
+from pc_adv.commands.predictions import classify_files
 
 
 def predict(
+    *,
     model: options.Model,
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="JPEG, PNG, WebP, PPM, BMP, GIF or TIFF.")],
     crop: Crop = None,
-    imports: options.Imports = None,
-    outputs: options.Outputs = None,
-    bounds: options.Bounds = None,
-    classes: options.Classes = None,
+    described: options.ModelFlags,
     as_json: options.Json = False,
 ) -> None:
     """Classify pictures of signs, each resized to the model's input.
@@ -25,17 +24,16 @@ def predict(
     """
     box = parse_crop(crop)
     runner.start_backend()
-    import capsnet_gtsrb._api as api
     from capsnet_gtsrb.data.images import to_inputs
     from capsnet_gtsrb.viewing import image_shape
 
-    victim = options.open_victim(model, imports, outputs, classes, bounds)
+    victim = described.open(model)
     shape = image_shape(victim)
     # Without labels a range cannot be tried out, so one that is only assumed is shown.
-    assumed = {} if victim.bounds else {"range": "0 to 1"}
+    assumed = {} if victim.spec.bounds else {"range": "0 to 1"}
     classify_files(
         victim,
         files,
-        lambda file: [(to_inputs(api.read_image(file, shape, crop=box), victim.bounds), assumed)],
+        lambda file: [(to_inputs(capsnet_gtsrb.read_image(file, shape, crop=box), victim.spec.bounds), assumed)],
         as_json,
     )

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Models, PerChannel, Window, open_victims
-from pc_adv.core.commands import display, options, runner
-from pc_adv.core.errors import require_choice
-from pc_adv.core.files import write_json
-from pc_adv.core.out_folders import experiment_folder
-from pc_adv.core.records import RECORDS_FILE
+from pc_adv.commands import display, options, runner
+from pc_adv.results.formats import write_json
+from pc_adv.results.out_folders import experiment_folder
+from pc_adv.results.records import RECORDS_FILE
+from pc_adv.support.errors import require_choice
 
 _OVERSAMPLING = 3  # Enough to be left with the wanted number of images that every model gets right.
 _ROWS = {
@@ -24,6 +24,7 @@ _ROWS = {
 
 
 def reproduce(
+    *,
     name: Annotated[
         str, typer.Argument(metavar="NAME", help="capsattack, or black-box to compare it with Square and SimBA.")
     ],
@@ -40,10 +41,7 @@ def reproduce(
     models: Models = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/NAME-BUDGET.")] = None,
     overwrite: options.Overwrite = False,
-    imports: options.Imports = None,
-    outputs: options.Outputs = None,
-    bounds: options.Bounds = None,
-    classes: options.Classes = None,
+    described: options.ModelFlags,
     as_json: options.Json = False,
 ) -> None:
     """Run CapsAttack on the same test images for several models. By default, all three shipped ones.
@@ -58,7 +56,7 @@ def reproduce(
     from capsnet_gtsrb.experiments import capsattack as study
     from capsnet_gtsrb.experiments.samples import load_for_each
     from capsnet_gtsrb.figures.studies import draw_attack_study
-    from pc_adv.core.environment import announce_device
+    from pc_adv.backend.environment import announce_device
 
     require_choice("--budget", budget, study.BUDGETS)
     usual_limit, attack = study.BUDGETS[budget]
@@ -70,7 +68,7 @@ def reproduce(
     stored, picture = out / "summary.json", out / "capsattack.png"
     files = experiment_folder(out, stored.name, "{}.png")
     files.check(out / RECORDS_FILE, stored, *([picture] if name == "capsattack" else []))
-    victims = open_victims(models or PAPER_MODELS, imports, outputs, classes, bounds)
+    victims = open_victims(models or PAPER_MODELS, described)
     samples = study.right_for_all(victims, load_for_each(victims, data, _OVERSAMPLING * count, seed), count, seed)
     announce_device()
     if name == "black-box":

@@ -1,10 +1,4 @@
-"""GTSRB's classes, and finding one by its number or name."""
-
-import re
-from collections.abc import Sequence
-
-from pc_adv.core.descriptions import answer_name
-from pc_adv.core.errors import InputError
+"""GTSRB's classes."""
 
 GTSRB_CLASSES = (
     "Speed limit (20km/h)",
@@ -51,35 +45,3 @@ GTSRB_CLASSES = (
     "End of no passing",
     "End of no passing by vehicles over 3.5 metric tons",
 )
-
-
-def class_name(label: int, names: Sequence[str] | None) -> str:
-    """The class's name, or its number if the model has no names."""
-    return answer_name(label, names)
-
-
-def find_class(wanted: str | int, names: Sequence[str] | None, count: int) -> int:
-    """The label that a number, a name or an unambiguous part of a name means, in any letter case.
-
-    >>> [find_class(wanted, GTSRB_CLASSES, 43) for wanted in ("14", "STOP", "20 km/h", "no passing", "ice")]
-    [14, 14, 0, 9, 30]
-    """
-    text = str(wanted).strip()
-    if re.fullmatch(r"-?\d+", text):
-        if not 0 <= int(text) < count:
-            raise InputError(f"The target {text} is not a class: the model's are 0 to {count - 1}.")
-        return int(text)
-    words, spelt = _words(text), [_words(name) for name in names or ()]
-    matches = [label for label, name in enumerate(spelt) if name == words]
-    matches = matches or [label for label, name in enumerate(spelt) if words.strip() and words in name]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        listed = "; ".join(f"{label}: {class_name(label, names)}" for label in matches)
-        raise InputError(f"The target {text!r} fits several classes ({listed}). Give one's number.")
-    raise InputError(f"No class is called {text!r}. A target is second, fifth, a number below {count} or a class name.")
-
-
-def _words(name: str) -> str:
-    """The name's words and numbers with a space on both sides of each, so that "20" is no part of "120"."""
-    return " ".join(["", *re.findall(r"\d+|[^\W\d_]+", name.casefold()), ""])

@@ -12,13 +12,13 @@ from capsnet_gtsrb.data import gtsrb
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
 from capsnet_gtsrb.data.images import IMAGE_SUFFIXES, SIGN_SHAPE, from_picture, read_image, to_inputs, to_picture
 from capsnet_gtsrb.data.pickles import read_pickle, tracks_by_position
-from pc_adv.core.arrays import ARRAY_SUFFIXES, allocate, paired_data_file, read_arrays
-from pc_adv.core.class_folders import ClassFile, class_folder_names, inside_wrapper, list_class_files
-from pc_adv.core.errors import InputError
-from pc_adv.core.examples import Examples
-from pc_adv.core.sources import Source
-from pc_adv.core.stored_labels import MAX_CLASSES
-from pc_adv.core.terminal import progress_bar, tell
+from pc_adv.data.arrays import ARRAY_SUFFIXES, allocate, paired_data_file, read_arrays
+from pc_adv.data.class_folders import ClassFile, class_folder_names, inside_wrapper, list_class_files
+from pc_adv.data.examples import Examples
+from pc_adv.data.sources import Source
+from pc_adv.data.stored_labels import MAX_CLASSES
+from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import log, progress_bar
 
 Bounds = tuple[float, float] | None
 _AS_GTSRB: dict[str, Any] = {"class_names": GTSRB_CLASSES, "name": "GTSRB", "terms": gtsrb.TERMS}
@@ -82,7 +82,7 @@ class _Reader:
         tracks = [tracks_by_position(*part) for part in parts] if for_training else []
         known = [found + number * len(images) for number, found in enumerate(tracks) if found is not None]
         if len(known) < len(tracks):
-            tell(
+            log.warning(
                 f"Warning: {paths[0].parent} is shuffled, so validation cannot hold out whole tracks and will flatter."
             )
         groups = np.concatenate(known) if len(known) == len(parts) else None
@@ -124,7 +124,7 @@ def _find(source: str | Path, reader: _Reader) -> Source:
     if path.is_dir() and (found := _in_folder(path, reader)):
         return found
     raise InputError(
-        f"{source} {'holds no data set' if path.exists() else 'does not exist'}. --data takes gtsrb; a folder in its "
+        f"{source} {'holds no data set' if path.exists() else 'does not exist'}. `data` takes gtsrb; a folder in its "
         "official or Kaggle layout, with Udacity's pickles or with a subfolder of images for each class; "
         "or an .h5 or .npz file."
     )

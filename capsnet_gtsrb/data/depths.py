@@ -5,7 +5,7 @@ import re
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
 
-from pc_adv.core.errors import InputError
+from pc_adv.support.errors import InputError
 
 _SIGNED, _FLOAT = 2, 3
 _WHITE_IS_ZERO, _SEPARATE_PLANES = 0, 2

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from capsnet_gtsrb.data.images import IMAGE_SUFFIXES
-from pc_adv.core.class_folders import is_visible
-from pc_adv.core.downloads import Download
-from pc_adv.core.errors import InputError
-from pc_adv.core.files import SPREADSHEET_ERROR
+from pc_adv.data.class_folders import is_visible
+from pc_adv.data.downloads import Download
+from pc_adv.support.errors import InputError
+from pc_adv.support.files import SPREADSHEET_ERROR
 
 TERMS = "GTSRB (Stallkamp, Schlipsing, Salmen and Igel, IJCNN 2011) is free to use; its authors ask to be cited."
 _ARCHIVE = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/"

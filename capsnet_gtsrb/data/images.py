@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from capsnet_gtsrb.data.depths import upright_in_eight_bits
-from pc_adv.core.errors import InputError, first_line
-from pc_adv.core.files import staged
+from pc_adv.support.errors import InputError, first_line
+from pc_adv.support.files import staged
 
 SIGN_SHAPE = (32, 32, 3)
 MAX_PIXELS = 100_000_000
@@ -97,7 +97,7 @@ def _check_crop(crop: Box, size: tuple[int, int]) -> None:
     if not (0 <= left < right <= size[0] and 0 <= top < bottom <= size[1]):
         raise InputError(
             f"the crop {left},{top},{right},{bottom} is no box within its {size[0]} by {size[1]} pixels. "
-            "Give --crop as LEFT,TOP,RIGHT,BOTTOM."
+            "Give `crop` as LEFT,TOP,RIGHT,BOTTOM."
         )
 
 

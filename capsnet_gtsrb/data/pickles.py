@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pc_adv.core.errors import InputError, first_line
+from pc_adv.support.errors import InputError, first_line
 
 _TRACK_FRAMES = 30
 

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from capsnet_gtsrb.data.classes import class_name
 from capsnet_gtsrb.data.images import to_inputs, to_levels
 from capsnet_gtsrb.data.transforms import affine
+from capsnet_gtsrb.experiments.samples import open_records
 from capsnet_gtsrb.viewing import BATCH_SIZE, probabilities_of
-from pc_adv.core.examples import Examples
-from pc_adv.core.records import Records
-from pc_adv.core.results import interval
-from pc_adv.core.terminal import progress_bar
-from pc_adv.core.victims import Victim
+from pc_adv.data.examples import Examples
+from pc_adv.results.descriptions import answer_name
+from pc_adv.results.intervals import interval
+from pc_adv.victims.victim import Victim
 
 UNCHANGED = {"rotation": 0.0, "shift": 0.0, "zoom": 1.0}
 AMOUNTS = {
@@ -49,7 +48,7 @@ def classify_views(victim: Victim, views: dict[str, np.ndarray]) -> list[dict[st
         {
             "transform": view,
             "label": int(row.argmax()),
-            "name": class_name(int(row.argmax()), victim.class_names),
+            "name": answer_name(int(row.argmax()), victim.spec.class_names),
             "probability": float(row.max()),
         }
         for view, row in answers
@@ -60,18 +59,15 @@ def accuracy_curves(
     victims: dict[str, Victim], samples: dict[str, Examples], fill: str, out: Path, overwrite: bool
 ) -> list[dict[str, Any]]:
     """Each model's accuracy at each of `AMOUNTS`, with its 95% interval. Finished points are kept in `out`."""
-    models = {name: {**victim.describe(), "data": samples[name].describe()} for name, victim in victims.items()}
-    records = Records(out, {"experiment": "affine", "models": models, "fill": fill}, overwrite=overwrite)
+    records, rows = open_records(out, victims, samples, overwrite, experiment="affine", fill=fill), []
     points = [(name, kind, amount) for name in victims for kind, amounts in AMOUNTS.items() for amount in amounts]
-    rows = []
-    with progress_bar("Classifying", len(points)) as update:
-        for name, kind, amount in points:
-            key = f"{name}/unchanged" if amount == UNCHANGED[kind] else f"{name}/{kind}/{amount:g}"
-            count = len(samples[name])
-            right = records.cell(key, partial(_count_right, victims[name], samples[name], kind, amount, fill))
-            figures = {"examples": count, "accuracy": right / count, "interval": list(interval(right, count))}
-            rows.append({"model": name, "transform": kind, "amount": amount, **figures})
-            update(advance=1)
+    keys = [f"{name}/" + ("unchanged" if by == UNCHANGED[kind] else f"{kind}/{by:g}") for name, kind, by in points]
+    counts = (partial(_count_right, victims[name], samples[name], kind, amount, fill) for name, kind, amount in points)
+    records.fill("Classifying", dict(zip(keys, counts, strict=True)))
+    for key, (name, kind, amount) in zip(keys, points, strict=True):
+        right, count = records[key], len(samples[name])
+        figures = {"examples": count, "accuracy": right / count, "interval": list(interval(right, count))}
+        rows.append({"model": name, "transform": kind, "amount": amount, **figures})
     return rows
 
 

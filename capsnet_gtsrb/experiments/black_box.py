@@ -1,6 +1,5 @@
 """CapsAttack beside Square and SimBA, on the same images, targets and query budget."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,26 +7,22 @@ from typing import Any
 import numpy as np
 
 from capsnet_gtsrb.attacks import perceptibility
-from capsnet_gtsrb.attacks.capsattack import CapsAttack, choose_target
+from capsnet_gtsrb.attacks.capsattack import CapsAttack
 from capsnet_gtsrb.attacks.square import Square
 from capsnet_gtsrb.data.images import to_inputs, to_levels
+from capsnet_gtsrb.experiments.samples import open_records
 from capsnet_gtsrb.viewing import bounded, probabilities_of
-from pc_adv.core import environment
-from pc_adv.core.attacks.base import run_attack
-from pc_adv.core.attacks.query import QueryAttack
-from pc_adv.core.attacks.random_search import SimBA
-from pc_adv.core.examples import Examples
-from pc_adv.core.records import Records
-from pc_adv.core.results import interval
-from pc_adv.core.terminal import progress_bar
-from pc_adv.core.threats import LinfBall
-from pc_adv.core.victims import Victim
+from pc_adv.attacks.goals import Goal
+from pc_adv.attacks.random_search import SimBA
+from pc_adv.attacks.running import run_attack
+from pc_adv.data.examples import Examples
+from pc_adv.results.intervals import interval
+from pc_adv.threats.balls import LinfBall
+from pc_adv.victims.victim import Victim
 
 # Each budget's number of images and CapsAttack iterations, which decide the queries of all three.
 BUDGETS = {"smoke": (2, 1), "cpu": (20, 5), "paper": (86, 50)}
-_RANKS = {"second": 2, "fifth": 5}
-# CapsAttack has no radius. Square gets the usual one, and SimBA steps of its paper's 0.2. Both are whole levels.
-_RIVALS: dict[str, tuple[QueryAttack, int]] = {"Square": (Square(), 8), "SimBA": (SimBA(), 51)}
+_TITLES = ("CapsAttack", "Square", "SimBA")
 Rows = list[dict[str, Any]]
 
 
@@ -46,33 +41,28 @@ def compare_attacks(
     overwrite: bool,
 ) -> dict[str, dict[str, Any]]:
     """Each model's figures for each attack. Finished cells are kept in `out`."""
-    models = {name: {**victim.describe(), "data": samples[name].describe()} for name, victim in victims.items()}
-    settings = {"experiment": "black-box", "models": models, "attack": vars(attack), "target": target, "seed": seed}
-    records = Records(out, settings, overwrite=overwrite)
-    records.cell("environment", lambda: {"versions": environment.versions(), "hardware": environment.hardware()})
-    summaries: dict[str, dict[str, Any]] = {name: {} for name in victims}
-    with progress_bar("Attacking", len(victims) * (1 + len(_RIVALS))) as update:
-        for name, victim in victims.items():
-            for title in ("CapsAttack", *_RIVALS):
-                measure = partial(_attack_all, bounded(victim), samples[name], title, attack, target, seed)
-                summaries[name][title] = _summarise(records.cell(f"{name}/{title}", measure))
-                update(advance=1)
-    return summaries
+    settings = {"experiment": "black-box", "attack": vars(attack), "target": target, "seed": seed}
+    records = open_records(out, victims, samples, overwrite, **settings)
+    cells = {
+        f"{name}/{title}": partial(_attack_all, bounded(victim), samples[name], title, attack, target, seed)
+        for name, victim in victims.items()
+        for title in _TITLES
+    }
+    records.fill("Attacking", cells)
+    return {name: {title: _summarise(records[f"{name}/{title}"]) for title in _TITLES} for name in victims}
 
 
 def _attack_all(victim: Victim, sample: Examples, title: str, attack: CapsAttack, target: str, seed: int) -> Rows:
     """Every result is judged and measured as an 8-bit image."""
-    images = to_levels(sample.inputs())
-    targets = [choose_target(target, row, None) for row in probabilities_of(victim, images)]
-    if title == "CapsAttack":
-        ends = [attack.run(victim, image, label).iterates[-1] for image, label in zip(images, targets, strict=True)]
-        found, queries = np.stack([end.image for end in ends]), [end.queries for end in ends]
-    else:
-        (rival, levels), (low, high) = _RIVALS[title], victim.bounds or (0, 1)
-        rival = replace(rival, queries=query_budget(attack, images.shape[-1]), target_rank=_RANKS[target])
-        ball, inputs = LinfBall(levels / 255 * (high - low)), to_inputs(images, victim.bounds)
-        outcome = run_attack(rival, victim, ball, inputs, sample.labels, seed=seed, indices=sample.indices)
-        found, queries = to_levels((outcome.adversarial - low) / (high - low)), outcome.queries.tolist()
+    images, goal, (low, high) = to_levels(sample.inputs()), Goal(target), victim.spec.bounds or (0, 1)
+    # CapsAttack has no radius. Square gets the usual one, and SimBA steps of its paper's 0.2. Both are whole levels.
+    budget = query_budget(attack, images.shape[-1])
+    attacks = (attack, 255), (Square(queries=budget), 8), (SimBA(queries=budget), 51)
+    rival, levels = attacks[_TITLES.index(title)]
+    ball, inputs = LinfBall(levels / 255 * (high - low)), to_inputs(images, (low, high))
+    outcome = run_attack(rival, victim, ball, inputs, sample.labels, goal=goal, seed=seed, indices=sample.indices)
+    found, queries = to_levels((outcome.adversarial - low) / (high - low)), outcome.queries.tolist()
+    targets = goal.among(probabilities_of(victim, images), None)
     successes = (probabilities_of(victim, found).argmax(axis=1) == targets).tolist()
     return [
         {"success": success, "queries": spent, "distance": perceptibility.distance(image, changed, attack.window)}

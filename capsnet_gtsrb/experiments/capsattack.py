@@ -12,14 +12,13 @@ from scipy import stats
 from capsnet_gtsrb.attacks import verdict
 from capsnet_gtsrb.attacks.capsattack import CapsAttack
 from capsnet_gtsrb.data.images import to_levels
+from capsnet_gtsrb.experiments.samples import open_records
 from capsnet_gtsrb.viewing import probabilities_of
-from pc_adv.core import environment
-from pc_adv.core.errors import InputError
-from pc_adv.core.examples import Examples
-from pc_adv.core.records import Records
-from pc_adv.core.results import interval
-from pc_adv.core.terminal import progress_bar, tell
-from pc_adv.core.victims import Victim
+from pc_adv.data.examples import Examples
+from pc_adv.results.intervals import interval
+from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import log
+from pc_adv.victims.victim import Victim
 
 # Each budget's number of images and attack. Only the paper's goes on after a success.
 BUDGETS = {
@@ -41,10 +40,10 @@ def right_for_all(
     eligible = np.flatnonzero(np.all(right, axis=0))
     if len(eligible) == 0:
         raise InputError(
-            "No sampled image is classified correctly by all the models. Check --data and the class names."
+            "No sampled image is classified correctly by all the models. Check `data` and the class names."
         )
     if len(eligible) < limit:
-        tell(f"Only {len(eligible)} sampled images are classified correctly by all the models.")
+        log.warning(f"Only {len(eligible)} sampled images are classified correctly by all the models.")
     first = next(iter(samples.values()))
     chosen = np.flatnonzero(np.isin(first.indices, first.subset(eligible).sample(limit, seed).indices))
     return {name: sample.subset(chosen) for name, sample in samples.items()}
@@ -59,19 +58,16 @@ def attack_all(
     overwrite: bool,
 ) -> dict[str, Attacks]:
     """Attack every image on every model. Each finished attack is kept in `out`."""
-    models = {name: {**victim.describe(), "data": samples[name].describe()} for name, victim in victims.items()}
-    settings = {"experiment": "capsattack", "models": models, "attack": asdict(attack), "target": target}
-    records = Records(out, settings, overwrite=overwrite)
-    records.cell("environment", lambda: {"versions": environment.versions(), "hardware": environment.hardware()})
-    indices = next(iter(samples.values())).indices
-    jobs = {f"{name}/{index}": (name, position) for position, index in enumerate(indices) for name in victims}
-    attacks: dict[str, Attacks] = {name: [] for name in victims}
-    with progress_bar("Attacking", len(jobs), sum(key in records for key in jobs)) as update:
-        for key, (name, position) in jobs.items():
-            image, is_new = to_levels(samples[name].inputs(np.array([position])))[0], key not in records
-            attacks[name].append(records.cell(key, partial(_attack_one, victims[name], image, attack, target)))
-            update(advance=int(is_new))
-    return attacks
+    settings = {"experiment": "capsattack", "attack": asdict(attack), "target": target}
+    records, indices = open_records(out, victims, samples, overwrite, **settings), next(iter(samples.values())).indices
+    images = {name: to_levels(sample.inputs()) for name, sample in samples.items()}
+    cells = {
+        f"{name}/{index}": partial(_attack_one, victim, images[name][position], attack, target)
+        for position, index in enumerate(indices)
+        for name, victim in victims.items()
+    }
+    records.fill("Attacking", cells)
+    return {name: [records[f"{name}/{index}"] for index in indices] for name in victims}
 
 
 def _attack_one(victim: Victim, image: np.ndarray, attack: CapsAttack, target: str) -> dict[str, Any]:

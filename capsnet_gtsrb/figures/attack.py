@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from capsnet_gtsrb.attacks.capsattack import Trace
 from capsnet_gtsrb.attacks.verdict import milestones
-from capsnet_gtsrb.data.classes import class_name
 from capsnet_gtsrb.figures import panels
-from pc_adv.core.pictures import CLEAN, FOOLED, HELD, class_caption, save_figure
+from pc_adv.results.descriptions import answer_name
+from pc_adv.results.pictures import CLEAN, FOOLED, HELD, class_caption, save_figure
 
 _BAR_CLASSES = 5
 
@@ -71,7 +71,7 @@ def _draw_probabilities(axes: Axes, trace: Trace, d_max: float, class_names: Seq
         positions = np.arange(len(labels)) - 0.4 + (number + 0.5) * height
         legend = f"{title} (iteration {iterate.iteration})" if iterate.iteration else title
         axes.barh(positions, iterate.probabilities[labels], height, color=panels.model_colour(number), label=legend)
-    captions = {label: class_caption(label, class_name(label, class_names)) for label in labels}
+    captions = {label: class_caption(label, answer_name(label, class_names)) for label in labels}
     names = [("Target: " if label == trace.target else "") + caption for label, caption in captions.items()]
     axes.set_yticks(range(len(labels)), [panels.plain(name) for name in names], fontsize=9)
     axes.set(xlabel="Probability", ylim=(len(labels) - 0.5, -0.5))

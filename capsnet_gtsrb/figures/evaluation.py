@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from capsnet_gtsrb.data.classes import class_name
 from capsnet_gtsrb.figures.panels import magnified_change, plain, show_image
-from pc_adv.core.examples import Examples
-from pc_adv.core.pictures import CLEAN, FOOLED, HELD, attack_title, class_caption
-
-PICTURE_FILE = "signs.png"
+from pc_adv.data.examples import Examples
+from pc_adv.results.descriptions import answer_name
+from pc_adv.results.pictures import CLEAN, FOOLED, HELD, attack_title, class_caption
 
 
 def attack_figure(examples: Examples, images: np.ndarray, answers: np.ndarray, settings: dict[str, Any]) -> Figure:
@@ -21,7 +19,7 @@ def attack_figure(examples: Examples, images: np.ndarray, answers: np.ndarray, s
     grid = figure.subplots(3, len(examples), squeeze=False)
     columns = zip(grid.T, examples.inputs(), examples.labels, images, answers, strict=True)
     for panels, clean, label, attacked, answer in columns:
-        truth, given = (class_caption(own, class_name(own, examples.class_names)) for own in (label, answer))
+        truth, given = (class_caption(own, answer_name(own, examples.class_names)) for own in (label, answer))
         caption = f"{'still' if answer == label else 'fooled:'} {given}"
         clean, attacked = (np.clip((image - low) / (high - low), 0, 1) for image in (clean, attacked))
         if settings.get("reading", {}).get("bgr"):

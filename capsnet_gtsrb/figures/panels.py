@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 from matplotlib.axes import Axes
 
-from pc_adv.core.fonts import drawable
-from pc_adv.core.terminal import printable
+from pc_adv.results.fonts import drawable
+from pc_adv.support.terminal import printable
 
 MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 

@@ -10,8 +10,8 @@ from matplotlib.ticker import PercentFormatter
 
 from capsnet_gtsrb.experiments.capsattack import Attacks, cost_of_success
 from capsnet_gtsrb.figures import panels
-from pc_adv.core.pictures import FOOLED, HELD, class_caption, save_figure
-from pc_adv.core.results import interval
+from pc_adv.results.intervals import interval
+from pc_adv.results.pictures import FOOLED, HELD, class_caption, save_figure
 
 _AMOUNT_TITLES = {
     "rotation": "Rotation, degrees anticlockwise",

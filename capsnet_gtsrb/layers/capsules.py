@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import require_count
+from pc_adv.backend import Tensor
+from pc_adv.support.errors import require_count
 
 
 def lengths(capsules: Tensor) -> Tensor:

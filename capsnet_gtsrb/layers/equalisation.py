@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import require_count
+from pc_adv.backend import Tensor
+from pc_adv.support.errors import require_count
 
 _LEVELS = 256
 _GREY_WEIGHTS = (9798.0, 19235.0, 3735.0)  # OpenCV's, out of 2 ** 15.

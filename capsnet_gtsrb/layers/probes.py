@@ -16,7 +16,7 @@ from keras import ops
 from threadpoolctl import threadpool_limits
 
 from capsnet_gtsrb.layers.capsules import ClassCapsules, PrimaryCapsules, lengths, squash
-from pc_adv.core import processor
+from pc_adv.support import processor
 
 _PROBES_A_PIECE = 150
 _CELLS_A_BLOCK = 5  # Their agreements then stay in cache.

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from capsnet_gtsrb.models.convnets import EqualisedNet, LeNet, VGGNet
-from pc_adv.core.errors import InputError
-from pc_adv.core.tf1_checkpoints import Checkpoint
+from pc_adv.backend.tf1_checkpoints import Checkpoint
+from pc_adv.support.errors import InputError
 
 # His variables are unnamed and numbered in order. A VGGNet's come after the ten of the LeNet in the same graph.
 _FIRST_VARIABLES = ((VGGNet, 10), (VGGNet, 0), (LeNet, 0))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import keras
 
 from capsnet_gtsrb.data.images import SIGN_SHAPE
-from pc_adv.core.errors import require_choice, require_count
+from pc_adv.support.errors import require_choice, require_count
 
 INITIALISATIONS = ("scaled", "original")
 

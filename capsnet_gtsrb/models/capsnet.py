@@ -12,9 +12,9 @@ from capsnet_gtsrb.data.images import SIGN_SHAPE
 from capsnet_gtsrb.layers.capsules import ClassCapsules, PrimaryCapsules, lengths, margin_loss, squash
 from capsnet_gtsrb.layers.probes import CapsuleProbes
 from capsnet_gtsrb.models.base import SignClassifier, original_initializer
-from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import require_count, require_number
-from pc_adv.core.fast_path import SurrogatePath
+from pc_adv.backend import Tensor
+from pc_adv.support.errors import require_count, require_number
+from pc_adv.victims.abilities import SurrogatePath
 
 _RECONSTRUCTION_WEIGHT = 0.0005
 _GAIN = 4

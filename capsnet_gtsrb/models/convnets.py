@@ -10,7 +10,7 @@ from capsnet_gtsrb.data.classes import GTSRB_CLASSES
 from capsnet_gtsrb.data.images import SIGN_SHAPE
 from capsnet_gtsrb.layers.equalisation import LocalEqualisation
 from capsnet_gtsrb.models.base import SignClassifier, original_initializer
-from pc_adv.core.backend import Tensor
+from pc_adv.backend import Tensor
 
 
 class EqualisedNet(SignClassifier):

@@ -2,24 +2,24 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from capsnet_gtsrb.data import augmentation
-from capsnet_gtsrb.models.base import INITIALISATIONS
-from pc_adv.core.errors import require_choice, require_number
-from pc_adv.core.threats import NormBall, norm_ball
-from pc_adv.core.training.recipe import Recipe
-from pc_adv.core.training.settings import resolve_recipe
-from pc_adv.core.victims import Victim
+from pc_adv.support.errors import require_choice
+from pc_adv.support.settings import Share
+from pc_adv.threats.balls import NormBall, norm_ball
+from pc_adv.training.recipe import Recipe
+from pc_adv.training.settings import resolve_recipe
+from pc_adv.victims.victim import Victim
 
 USUAL_EPSILON = 8 / 255
 
 
 def usual_ball(victim: Victim, norm: str = "inf", epsilon: float | None = None) -> NormBall:
     """The ball of that radius, or of 8/255 of the victim's range."""
-    low, high = victim.bounds or (0.0, 1.0)
+    low, high = victim.spec.bounds or (0.0, 1.0)
     return norm_ball(norm, USUAL_EPSILON * (high - low) if epsilon is None else epsilon)
 
 
@@ -35,17 +35,10 @@ class SignRecipe(Recipe):
     """
 
     domain = "signs"
-    initialisation: str
-    augmentation: str
-    unrouted_share: float
-    capsule_dropout: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_choice("initialisation", self.initialisation, INITIALISATIONS)
-        require_choice("augmentation", self.augmentation, ("none", "mild", "kumar"))
-        require_number("unrouted_share", self.unrouted_share, below=1)
-        require_number("capsule_dropout", self.capsule_dropout, below=1)
+    initialisation: Literal["scaled", "original"]
+    augmentation: Literal["none", "mild", "kumar"]
+    unrouted_share: Share
+    capsule_dropout: Share
 
     def loss_options(self, epoch: int) -> dict[str, Any]:
         return {"routed": False} if epoch < self.epochs_in(self.unrouted_share) else {}

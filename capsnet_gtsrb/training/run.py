@@ -11,10 +11,10 @@ from capsnet_gtsrb.models.capsnet import CapsuleNet
 from capsnet_gtsrb.models.convnets import LeNet, VGGNet
 from capsnet_gtsrb.training.recipes import SignRecipe, get_recipe, usual_ball
 from capsnet_gtsrb.viewing import bounded
-from pc_adv.core.errors import InputError, first_line, require_choice
-from pc_adv.core.examples import Examples
-from pc_adv.core.training.run import Run, run_training
-from pc_adv.core.victims import Victim
+from pc_adv.data.examples import Examples
+from pc_adv.support.errors import InputError, first_line, require_choice
+from pc_adv.training.run import Run, run_training
+from pc_adv.victims.victim import Victim
 
 MODELS: dict[str, type[SignClassifier]] = {model.kind: model for model in (CapsuleNet, LeNet, VGGNet)}
 # PGD-200 on all of GTSRB's test set would take the CapsuleNet longer than its training.
@@ -76,7 +76,7 @@ def train(
         test,
         recipe,
         architecture={"kind": kind, "options": trained.options()} if kind else {"class": type(trained).__name__},
-        test_threat=recipe.threat() if recipe.epsilon else usual_ball(victim),
+        test_threat=recipe.threat_for(training.shape) if recipe.epsilon else usual_ball(victim),
         out=None if out is None else Path(out),
         default_name=f"{kind or 'model'}-{recipe.name}",
         limit=limit,

@@ -1,26 +1,19 @@
-"""The attacks on clouds beside `pc_adv.PGD`. Those that come from `pc_adv.core` serve images too."""
+"""Searches for adversarial examples. The modules here serve any kind of input.
 
-from pc_adv.attacks.carlini_wagner import CarliniWagner
-from pc_adv.attacks.patches import Patches
-from pc_adv.attacks.point_count import AddedPoints, AddPoints, DroppedPoints, DropPoints
-from pc_adv.core.attacks.apgd import APGD
-from pc_adv.core.attacks.estimation import NES, SPSA
-from pc_adv.core.attacks.pgd import BIM, FGSM, MIM
-from pc_adv.core.attacks.random_search import Evolution, SimBA
+The package's names are a catalogue, which also lists the attacks and threats in `pc_adv.clouds.attacks`.
+"""
 
-__all__ = [
-    "APGD",
-    "BIM",
-    "FGSM",
-    "MIM",
-    "NES",
-    "SPSA",
-    "AddPoints",
-    "AddedPoints",
-    "CarliniWagner",
-    "DropPoints",
-    "DroppedPoints",
-    "Evolution",
-    "Patches",
-    "SimBA",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    "pc_adv",
+    submod_attrs={
+        "attacks.apgd": ["APGD"],
+        "attacks.estimation": ["NES", "SPSA"],
+        "attacks.pgd": ["BIM", "FGSM", "MIM"],
+        "attacks.random_search": ["Evolution", "RandomSearch", "SimBA"],
+        "clouds.attacks.carlini_wagner": ["CarliniWagner"],
+        "clouds.attacks.patches": ["Patches"],
+        "clouds.attacks.point_count": ["AddedPoints", "AddPoints", "DroppedPoints", "DropPoints"],
+    },
+)

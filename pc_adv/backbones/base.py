@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from pc_adv.core import backend
-from pc_adv.core.errors import require_count
+from pc_adv import backend
+from pc_adv.support.errors import require_count
 
 _VALUES_PER_PIECE = 1 << 20  # One feature map of PointNet at 1024 points: 4 MB.
 

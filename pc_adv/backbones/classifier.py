@@ -8,13 +8,13 @@ import keras
 
 from pc_adv.backbones.base import CloudClassifier, clouds_in_cache
 from pc_adv.backbones.point_layers import DeepSetsLayer, DSSLayer, PointNetLayer
-from pc_adv.core.backend import Tensor
-from pc_adv.core.dense_block import DenseBlock
-from pc_adv.core.errors import InputError, require_choice
-from pc_adv.core.fast_path import SurrogatePath, has_fast_path
-from pc_adv.core.smoothing import temperature_at
+from pc_adv.backend import Tensor
+from pc_adv.backend.smoothing import temperature_at
+from pc_adv.pooling.dense_block import DenseBlock
 from pc_adv.pooling.feature_map import FastPooling
 from pc_adv.pooling.registry import describe_pooling, make_pooling
+from pc_adv.support.errors import InputError, require_choice
+from pc_adv.victims.abilities import SurrogatePath, has_fast_path
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from pc_adv.core.backend import Tensor
-from pc_adv.core.dense_block import DenseBlock
+from pc_adv.backend import Tensor
+from pc_adv.pooling.dense_block import DenseBlock
 from pc_adv.pooling.feature_map import FeatureMap
 
 

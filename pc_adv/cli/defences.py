@@ -5,12 +5,14 @@ from typing import Annotated
 
 import typer
 
-from pc_adv.cli.options import DATA_HELP, FolderUp, Points, TestData, Variant, load_for_model
+import pc_adv
+from pc_adv.cli.options import DATA_HELP, CloudData, FolderUp, Points, TestData, Variant
 from pc_adv.cli.sizes import USUAL_BATCH, check_batch
-from pc_adv.core.checkpoints import read_card
-from pc_adv.core.commands import display, options, runner
-from pc_adv.core.errors import require_choice
-from pc_adv.core.files import read_names
+from pc_adv.commands import display, options, runner
+from pc_adv.commands.problems import without_training_data
+from pc_adv.results.checkpoints import read_card
+from pc_adv.support.errors import require_choice
+from pc_adv.support.files import read_names
 
 
 def train_upsampler(
@@ -36,10 +38,9 @@ def train_upsampler(
     check_batch(batch_size, patch_points or points // 8 or 1, "--batch-size, --points or --patch-points")
     check_batch(USUAL_BATCH, points)
     runner.start_backend()
-    import pc_adv._api as api
-    from pc_adv.training import upsampler
+    from pc_adv.clouds.training import upsampler
 
-    splits = api.load_splits(data, points=points, up=up and up.lower(), variant=variant)
+    splits = pc_adv.load_splits(data, points=points, up=up and up.lower(), variant=variant)
     training, test = (examples.cropped(slice(None), slice(3)) for examples in splits)
     recipe = upsampler.UpsamplerRecipe(
         ratio=ratio,
@@ -60,6 +61,7 @@ def train_upsampler(
 
 
 def defend(
+    *,
     model: options.KerasModel,
     data: TestData,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the defended model and its card.")],
@@ -73,31 +75,28 @@ def defend(
     variant: Variant = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
-    imports: options.Imports = None,
-    outputs: options.Outputs = None,
-    bounds: options.Bounds = None,
-    classes: options.Classes = None,
+    described: options.ModelFlags,
     as_json: options.Json = False,
 ) -> None:
     """Put DUP-Net in front of a classifier, and measure it against an attacker who knows that."""
     check_batch(USUAL_BATCH, points)
     runner.start_backend()
-    import pc_adv._api as api
-    from pc_adv.core.cards import summary_of
+    from pc_adv.clouds.training.defending import store_defended
     from pc_adv.dupnet import DUPNet
-    from pc_adv.training.defending import store_defended
+    from pc_adv.training.cards import summary_of
 
-    bare = options.open_victim(model, imports, outputs, classes, bounds)
-    restorer = None if upsampler.lower() == "none" else api.load_model(upsampler)
+    bare = described.open(model)
+    restorer = None if upsampler.lower() == "none" else pc_adv.load_model(upsampler)
     defended = DUPNet(bare, restorer, neighbours=neighbours, alpha=alpha)
     defended.get_config()  # Refuses now what could not be saved later.
-    test = load_for_model(model, api.Victim(defended), data, points, up, variant)[1].sample(limit, seed)
+    test = CloudData(data=data, points=points, up=up, variant=variant).load(pc_adv.Victim(defended), described)[1]
+    test = without_training_data(model, test).sample(limit, seed)
     cards = {"classifier": read_card(model), "upsampler": None if restorer is None else read_card(upsampler)}
     stored = store_defended(defended, cards, test, test.sample(attack_limit, seed), seed, out, overwrite)
     display.print_run(out, summary_of(*stored), as_json)
 
 
-def import_weights(
+def import_(
     kind: Annotated[str, typer.Argument(metavar="KIND", help="pointnet or punet.")],
     checkpoint: Annotated[
         Path, typer.Argument(help="A TensorFlow 1 checkpoint's prefix, .index file or folder, or IF-Defense's .npz.")
@@ -112,7 +111,7 @@ def import_weights(
     require_choice("KIND", kind.lower(), ("pointnet", "punet"))
     options.check_keras_file(out, overwrite)
     runner.start_backend(tensorflow_only=checkpoint.suffix.lower() != ".npz")
-    from pc_adv.core.keras_files import save_exactly
+    from pc_adv.backend.keras_files import save_exactly
     from pc_adv.dupnet import import_punet
     from pc_adv.pointnet import import_pointnet
 
@@ -121,4 +120,4 @@ def import_weights(
     else:
         model = import_pointnet(checkpoint, read_names(classes) if classes else None)
     save_exactly(model, out)
-    display.print_written(out, kind.lower(), f"a {type(model).__name__}", as_json)
+    display.print_either(as_json, {"path": str(out), "model": kind.lower()}, f"Wrote {out}, a {type(model).__name__}.")

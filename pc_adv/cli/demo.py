@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from pc_adv.core.attacks.base import run_attack
-from pc_adv.core.attacks.pgd import PGD
-from pc_adv.core.commands import display
-from pc_adv.core.examples import Examples
-from pc_adv.core.files import new_run_folder, read_json
-from pc_adv.core.out_folders import OutFolder
-from pc_adv.core.pictures import attack_title, one_of_each_class, save_figure
-from pc_adv.core.terminal import tell
-from pc_adv.core.training.folder import RunFolder
-from pc_adv.core.victims import Victim
-from pc_adv.pictures import PICTURE_FILE, Row, attack_figure
-from pc_adv.training.architecture import build_classifier
-from pc_adv.training.recipes import CloudRecipe, get_recipe
-from pc_adv.training.run import threat_for_testing, train
+from pc_adv.attacks.pgd import PGD
+from pc_adv.attacks.running import run_attack
+from pc_adv.clouds.pictures import PICTURE_FILE, Row, attack_figure
+from pc_adv.clouds.training.architecture import build_classifier
+from pc_adv.clouds.training.recipes import CloudRecipe, get_recipe
+from pc_adv.clouds.training.run import threat_for_testing, train
+from pc_adv.commands import display
+from pc_adv.data.examples import Examples
+from pc_adv.results.formats import read_json
+from pc_adv.results.out_folders import OutFolder
+from pc_adv.results.pictures import attack_title, one_of_each_class, save_figure
+from pc_adv.support.files import new_run_folder
+from pc_adv.support.terminal import log
+from pc_adv.training.folder import RunFolder
+from pc_adv.victims.victim import Victim
 
 POINTS = 256
 ARCHITECTURE = {
@@ -39,25 +40,29 @@ def run_demo(
     training: Examples,
     test: Examples,
     recipe: CloudRecipe,
+    limit: int | None,
     out: Path | None,
     overwrite: bool,
     as_json: bool,
 ) -> None:
     """Train the recipe into `out` and its plain twin into `out/plain`, attack both, and draw the attacks."""
-    out = out or new_run_folder("demo")
+    out, test = out or new_run_folder("demo"), test.sample(limit, recipe.seed)
     picture, twin = out / PICTURE_FILE, out / "plain"
     files = OutFolder(out, implied=_implied(RunFolder(out), RunFolder(twin)))
     for earlier in filter(Path.exists, (picture, twin)):
         files.claim(earlier)
-    tell("No --data was given, so this is a demo on synthetic shapes.")
+    log.info("No --data was given, so this is a demo on synthetic shapes.")
     jobs = {_ADVERSARIAL if recipe.epsilon else _PLAIN: (recipe, out, overwrite)}
     if recipe.epsilon:
-        jobs[_PLAIN] = (replace(recipe, name="plain", epsilon=0.0, jitter=get_recipe("plain").jitter), twin, True)
+        plain = {
+            name: getattr(get_recipe("plain"), name) for name in ("name", "objective", "threat", "epsilon", "jitter")
+        }
+        jobs[_PLAIN] = (replace(recipe, **plain), twin, True)
 
     threat = threat_for_testing(recipe, training)
     victims, results = {}, {}
     for title, (settings, folder, replaces) in jobs.items():
-        tell(f"{title}:")
+        log.info(f"{title}:")
         if folder == twin:
             files.claim(twin)
         model = build_classifier(architecture, training.classes, training.shape[0], recipe.seed)

@@ -1,12 +1,19 @@
 """Flags that say which clouds to use."""
 
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pc_adv.commands.options import ModelFlags, Size, given
+from pc_adv.commands.problems import DataFlags
+from pc_adv.support.errors import InputError
+
 if TYPE_CHECKING:
-    from pc_adv.core.examples import Examples
-    from pc_adv.core.victims import Victim
+    from pc_adv.attacks.base import Attack
+    from pc_adv.data.examples import Examples
+    from pc_adv.threats.base import Threat
+    from pc_adv.victims.victim import Victim
 
 DATA_HELP = (
     "modelnet40 or modelnet10 (downloaded once), shapes (synthetic), a folder in a published layout or with "
@@ -20,20 +27,6 @@ FolderUp = Annotated[
     str | None,
     typer.Option(metavar="AXIS", help="The data's vertical axis: z for Princeton's meshes, else y, by default."),
 ]
-TestUp = Annotated[
-    str | None,
-    typer.Option(
-        metavar="AXIS", help="The axis to turn to Y: x, y, z, -x and so on. By default the one that suits the model."
-    ),
-]
-Rescale = Annotated[
-    bool | None,
-    typer.Option(
-        "--rescale/--no-rescale",
-        show_default=False,
-        help="Whether to centre each cloud and scale it to a radius of 1. By default whichever suits the model.",
-    ),
-]
 Variant = Annotated[
     str | None,
     typer.Option(
@@ -43,27 +36,52 @@ Variant = Annotated[
 ]
 
 
-def load_for_model(
-    model: str,
-    victim: "Victim",
-    data: str,
-    points: int | None,
-    up: str | None,
-    variant: str | None,
-    rescale: bool | None = None,
-) -> tuple["Victim", "Examples"]:
-    """The data as the model takes it, less any that it was trained on.
-
-    It is refused if no reading is clearly right, unless the user has chosen one.
-    """
-    from pc_adv.core.commands.evaluations import without_training_data
-    from pc_adv.core.environment import announce_device
-    from pc_adv.fitting import load_for
-
-    insist = up is None and rescale is None
-    victim, examples = load_for(
-        victim, data, points=points, up=up and up.lower(), variant=variant, rescale=rescale, insist=insist
+@dataclass(frozen=True, kw_only=True)
+class CloudData(DataFlags):
+    data: TestData
+    points: Points = None
+    up: Annotated[
+        str | None,
+        typer.Option(metavar="AXIS", help="The vertical one: x, y, z, -x and so on. By default what suits the model."),
+    ] = None
+    rescale: Annotated[
+        bool | None,
+        typer.Option(
+            "--rescale/--no-rescale",
+            show_default=False,
+            help="Whether to centre each cloud and scale it to a radius of 1. By default whichever suits the model.",
+        ),
+    ] = None
+    variant: Variant = None
+    rotate: Annotated[bool, typer.Option("--rotate", help="First turn each cloud about the vertical, at random.")] = (
+        False
     )
-    examples = without_training_data(model, examples)
-    announce_device()
-    return victim, examples
+    count: Annotated[int | None, typer.Option(min=1, help="For evaluate's drop and add. By default a twentieth.")] = (
+        None
+    )
+
+    def load(self, victim: "Victim", described: ModelFlags) -> tuple["Victim", "Examples"]:
+        from pc_adv.clouds.fitting import load_for
+
+        frame: dict[str, Any] = {"up": self.up and self.up.lower(), "rescale": self.rescale}
+        return load_for(victim, self.data, points=self.points, variant=self.variant, **frame, insist=not given(**frame))
+
+    def ball(self, victim: "Victim", examples: "Examples", norm: str, size: Size | None) -> "Threat":
+        from pc_adv.clouds.fitting import coordinate_ball, radius_for
+
+        return coordinate_ball(norm, radius_for(examples, size and size.amount), examples.shape[1])
+
+    def varied(self, examples: "Examples", seed: int) -> "Examples":
+        from pc_adv.clouds.fitting import rotated
+
+        return rotated(examples, seed) if self.rotate else examples
+
+    def threat_for(self, attack: "Attack | None", threat: "Threat", examples: "Examples") -> "Threat":
+        from pc_adv.clouds.attacks.point_count import AddedPoints, DroppedPoints, usual_count
+
+        count, wanted = self.count or usual_count(examples.shape[0]), attack and attack.threats
+        if wanted in (DroppedPoints, AddedPoints) and threat.name in ("linf", "l2"):
+            return DroppedPoints(count) if wanted is DroppedPoints else AddedPoints(count, threat.epsilon)
+        if self.count:
+            raise InputError("--count is for evaluate with --attack drop or --attack add.")
+        return threat

@@ -4,15 +4,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pc_adv.core.commands import options, runner
-from pc_adv.core.commands.predictions import classify_files
-from pc_adv.core.terminal import tell
+import pc_adv
+from pc_adv.commands import options, runner
+from pc_adv.commands.predictions import classify_files
+from pc_adv.support.terminal import log
 
 if TYPE_CHECKING:
     import numpy as np
 
 
 def predict(
+    *,
     model: options.Model,
     files: Annotated[
         list[str],
@@ -28,9 +30,7 @@ def predict(
     rescale: Annotated[bool, typer.Option(help="Centre each cloud, and scale it to a radius of 1.")] = True,
     points: Annotated[int | None, typer.Option(min=2, help="Points to sample. By default the model's own.")] = None,
     seed: options.Seed = 0,
-    imports: options.Imports = None,
-    outputs: options.Outputs = None,
-    classes: options.Classes = None,
+    described: options.ModelFlags,
     as_json: options.Json = False,
 ) -> None:
     """Classify clouds and meshes, after centring, scaling and resampling them.
@@ -38,29 +38,29 @@ def predict(
     A file that cannot be read is reported, the others are still classified, and the exit status is 2.
     """
     runner.start_backend()
-    import pc_adv._api as api
-    from pc_adv.core.errors import require_choice
-    from pc_adv.data.cloud_files import turned
-    from pc_adv.data.datasets import PAPER_POINTS, require_points
-    from pc_adv.data.geometry import UP_AXES
-    from pc_adv.fitting import cloud_shape, columns_taken
-    from pc_adv.upright import AXES, expects_y_up, likeliest_axes
+    from pc_adv.backbones.inputs import cloud_shape, usual_points
+    from pc_adv.clouds.data.datasets import require_points
+    from pc_adv.clouds.files.reading import turned
+    from pc_adv.clouds.fitting import columns_taken
+    from pc_adv.clouds.geometry import UP_AXES
+    from pc_adv.clouds.upright import AXES, expects_y_up, likeliest_axes
+    from pc_adv.support.errors import require_choice
 
     require_choice("--up", (up or "y").lower(), UP_AXES)
-    victim = options.open_victim(model, imports, outputs, classes)
+    victim = described.open(model)
     axes = (up.lower(),) if up else AXES if expects_y_up(victim) else ("y",)
     fixed_points, _ = cloud_shape(victim)
-    count = points or fixed_points or victim.points or PAPER_POINTS
+    count = points or usual_points(victim)
     require_points(count)
     request: dict[str, Any] = {"seed": seed, "fill": fixed_points is not None, "columns": columns_taken(victim) or 3}
 
     def read(file: str) -> list[tuple["np.ndarray", dict[str, Any]]]:
-        cloud = api.read_cloud(file, count, **request)
+        cloud = pc_adv.read_cloud(file, count, **request)
         if cloud.dropped:
-            tell(f"{file}: dropped {cloud.dropped:,} NaN or infinite points.")
+            log.info(f"{file}: dropped {cloud.dropped:,} NaN or infinite points.")
         if cloud.size and cloud.size < count:
             repeated = ", so they are repeated" if fixed_points else ""
-            tell(f"{file}: it has only {cloud.size:,} of the {count:,} points wanted{repeated}.")
+            log.info(f"{file}: it has only {cloud.size:,} of the {count:,} points wanted{repeated}.")
         shown = cloud.points if rescale else cloud.sample(count, **request)
         details = {"points": len(shown), "dropped_points": cloud.dropped}
         return [(turned(shown, axis), details | {"up": axis}) for axis in axes]

@@ -7,26 +7,27 @@ from typing import Annotated, Any
 import typer
 
 from pc_adv.cli.sizes import check_batch
-from pc_adv.core.commands import display, options, runner
-from pc_adv.core.files import new_run_folder, refuse_to_replace, write_json
-from pc_adv.core.out_folders import OutFolder, own_json
-from pc_adv.core.terminal import progress_bar
+from pc_adv.commands import display, options, runner
+from pc_adv.results.formats import write_json
+from pc_adv.results.out_folders import OutFolder, own_json
+from pc_adv.support.files import new_run_folder, refuse_to_replace
+from pc_adv.support.terminal import progress_bar
 
 PROFILE_FILE = "profile.json"
 _USUAL_POINTS = 1024
 
 
 def profile(
+    *,
     model: Annotated[
         str | None, typer.Argument(metavar="[MODEL]", help="A Keras model or a SavedModel. By default, every pooling.")
     ] = None,
-    batch_size: options.BatchSize = 8,
+    batch_size: Annotated[int, typer.Option(min=1, help="Clouds at a time.")] = 8,
     points: Annotated[int | None, typer.Option(min=2, help="Points a cloud. By default the model's own.")] = None,
     steps: Annotated[int, typer.Option(min=1, help="Batches to trace, after a warm-up.")] = 20,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="For the traces. By default under runs.")] = None,
     overwrite: options.Overwrite = False,
-    imports: options.Imports = None,
-    outputs: options.Outputs = None,
+    described: options.ModelFlags,
     as_json: options.Json = False,
 ) -> None:
     """Read inference time and memory from the TF profiler: the DeepSym paper's Table 5."""
@@ -37,11 +38,10 @@ def profile(
     refuse_to_replace([out / PROFILE_FILE], overwrite)
     os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"  # The only CPU allocator that reports to the profiler.
     runner.start_backend(tensorflow_only=True)
-    import pc_adv._api  # noqa: F401
-    from pc_adv.core import environment
+    from pc_adv.backend import environment
     from pc_adv.experiments import overhead
 
-    victim = options.open_victim(model, imports, outputs, None) if model else None
+    victim = described.open(model) if model else None
     out.mkdir(parents=True, exist_ok=True)
     rows = [overhead.model_row(victim, batch_size, points, steps, out)] if victim else []
     if victim is None:

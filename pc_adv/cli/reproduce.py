@@ -8,9 +8,9 @@ import typer
 
 from pc_adv.cli.options import DATA_HELP
 from pc_adv.cli.sizes import USUAL_BATCH, check_batch
-from pc_adv.core.commands import display, options, runner
-from pc_adv.core.errors import InputError, require_choice
-from pc_adv.core.out_folders import experiment_folder
+from pc_adv.commands import display, options, runner
+from pc_adv.results.out_folders import experiment_folder
+from pc_adv.support.errors import InputError, require_choice
 
 NAMES = "table1 table2 table3 table4 table7 figure3 figure4 figure6 figure6a figure6b figure7 figure12 figure13".split()
 NAMES += ["figure14", "figure15", "claims"]
@@ -55,11 +55,10 @@ def reproduce(
         raise InputError("Give only one of --estimate, --redraw and --overwrite.")
     check_batch(USUAL_BATCH, points)
     runner.start_backend()
-    import pc_adv._api  # noqa: F401
-    from pc_adv.core.environment import announce_device
-    from pc_adv.core.plugins import import_module
+    from pc_adv.backend.environment import announce_device
     from pc_adv.experiments import catalogue
     from pc_adv.experiments.study import Job
+    from pc_adv.support.plugins import import_module
 
     for module in imports or ():
         import_module(module)
@@ -82,14 +81,14 @@ def reproduce(
     for own in jobs:
         with experiment_folder(own.out, *_OUTPUTS).writing("clouds"):
             drawn.append(catalogue.redraw(own) if redraw else catalogue.run(own))
-    sheets, figures = ([item for part in kind for item in part] for kind in zip(*drawn, strict=True))
+    tables, figures = ([item for part in kind for item in part] for kind in zip(*drawn, strict=True))
     if as_json:
-        display.print_json({"tables": list(map(asdict, sheets)), "figures": list(map(str, figures))})
+        display.print_json({"tables": list(map(asdict, tables)), "figures": list(map(str, figures))})
         return
-    for sheet in sheets:
-        display.print_line(sheet.title)
-        display.print_table(sheet.header, sheet.rows)
-        for note in (*sheet.notes, ""):
+    for table in tables:
+        display.print_line(table.title)
+        display.print_table(table.header, table.rows)
+        for note in (*table.notes, ""):
             display.print_line(note)
     folders = " and ".join(str(own.out) for own in jobs)
     display.print_line(f"The tables (Markdown, CSV, LaTeX), the figures and the records are in {folders}.")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from pc_adv.core.resources import require_memory
+from pc_adv.support.resources import require_memory
 
 _FLOATS_A_POINT = 128  # Less than even a small network holds for a gradient.
 USUAL_BATCH = 32

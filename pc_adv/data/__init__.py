@@ -1,1 +1,1 @@
-"""Point clouds from published data sets, users' files and procedural shapes."""
+"""Labelled examples of any kind, and the files and folders that hold them."""

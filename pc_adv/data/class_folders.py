@@ -1,99 +1,83 @@
-"""A folder with one subfolder for each class: a user's own, Princeton's ModelNet meshes, or resampled ModelNet."""
+"""Listing a folder with one subfolder for each class."""
 
-import hashlib
-import json
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import log
 
-import pc_adv
-from pc_adv.core.class_folders import ClassFile, class_folder_names, list_class_files
-from pc_adv.core.downloads import cache_folder
-from pc_adv.core.errors import InputError, require_choice
-from pc_adv.core.examples import Examples
-from pc_adv.core.files import read_names, staged
-from pc_adv.core.terminal import progress_bar, tell
-from pc_adv.data.cloud_files import FORMAT_UP, READERS, read_cloud
-from pc_adv.data.frames import Clouds, radii
-from pc_adv.data.published import identify
+_SPLIT_FOLDERS = {
+    **dict.fromkeys(("train", "training", "val", "valid", "validation"), "train"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_NOTES = ("readme", "license", "licence")
 
 
-def split_lists(root: Path) -> dict[str, dict[str, Path]]:
-    """The lists that resampled ModelNet comes with, by variant and split. ModelNet40's are first."""
-    files = {path.name.lower(): path for path in root.glob("*") if path.is_file()}
-    lists = {
-        variant: {split: files[name] for split in ("train", "test") if (name := f"{variant}_{split}.txt") in files}
-        for variant in ("modelnet40", "modelnet10")
-    }
-    return {variant: by_split for variant, by_split in lists.items() if by_split}
+@dataclass(frozen=True)
+class ClassFile:
+    """One example. `split` is None where the folder does not say."""
+
+    path: Path
+    class_name: str
+    split: str | None
 
 
-def list_cloud_files(root: Path, variant: str | None) -> list[ClassFile]:
-    """The cloud files under `root`, with their classes and splits."""
-    listed = {}
-    if lists := split_lists(root):
-        variant = (variant or next(iter(lists))).lower()
-        require_choice("--variant", variant, lists)
-        listed = {stem.casefold(): split for split, path in lists[variant].items() for stem in read_names(path)}
-    return list_class_files(root, READERS, "clouds", listed)
+def is_visible(path: Path) -> bool:
+    """False for what operating systems and archivers leave behind."""
+    return not any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
 
 
-def read_class_files(root: Path, files: list[ClassFile], split: str | None, points: int, columns: int) -> Clouds:
-    """The clouds of one split, sampled once and then read from the cache."""
-    class_names = sorted({file.class_name for file in files})
-    paths, labels = zip(
-        *((file.path, class_names.index(file.class_name)) for file in files if file.split == split), strict=True
-    )
-    stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    key = hashlib.sha256(json.dumps([pc_adv.__version__, points, columns, stamps]).encode()).hexdigest()
-    cached, about = (cache_folder() / "sampled" / f"{key}{suffix}" for suffix in (".npy", ".npz"))
-    if not (cached.exists() and about.exists()):
-        with staged(cached) as for_clouds, staged(about) as for_rest:
-            _sample_into(for_clouds, for_rest, paths, points, columns)
-    with np.load(about) as stored:
-        placements, sizes, dropped = stored["placements"], stored["sizes"], int(stored["dropped"])
-    if dropped:
-        tell(f"Dropped {dropped:,} NaN or infinite points.")
-    if short := np.sum(sizes < points):
-        tell(
-            f"{short:,} of {len(paths):,} clouds have fewer than {points:,} points, so theirs are repeated. "
-            f"{paths[sizes.argmin()]} has only {sizes.min():,}."
-        )
-    name, terms = identify(class_names, root)
-    folders = dict.fromkeys([] if split_lists(root) else class_folder_names(root), -1)
-    folders |= {name: label for label, name in enumerate(class_names)}
-    inputs = np.load(cached, mmap_mode="r")
-    examples = Examples(inputs, np.array(labels), class_names=class_names, name=name, terms=terms, folders=folders)
-    return Clouds.of(examples, _usual_up(files), placements)
+def list_class_files(
+    root: Path, suffixes: Collection[str], kind: str, listed: dict[str, str] | None = None
+) -> list[ClassFile]:
+    """The files under `CLASS/`, `CLASS/SPLIT/` or `SPLIT/CLASS/`, in a fixed order.
+
+    Args:
+        kind: What files with these `suffixes` are called in a message.
+        listed: Each file's split by its stem in lower case, where lists give it.
+    """
+    files, skipped = [], []
+    # A class or split is often a link to a folder elsewhere, and rglob follows only a link that it starts from.
+    starts = [*root.glob("*/*/")]
+    found = {*root.glob("*/*"), *(path for start in starts for path in start.rglob("*"))}
+    for path in sorted(path for path in found if path.is_file() and is_visible(path.relative_to(root))):
+        first, *deeper = path.relative_to(root).parts[:-1]
+        if path.suffix.lower() not in suffixes or path.stem.lower() in _NOTES or _is_gltf_buffer(path):
+            skipped.append(path)
+        elif first.lower() in _SPLIT_FOLDERS:
+            if not deeper:
+                raise InputError(f"{path} has no class. Put it in a subfolder of {first} that is named for one.")
+            files.append(ClassFile(path, deeper[0], _SPLIT_FOLDERS[first.lower()]))
+        elif not listed:
+            files.append(ClassFile(path, first, _SPLIT_FOLDERS.get(deeper[0].lower()) if deeper else None))
+        elif path.stem.casefold() in listed:
+            files.append(ClassFile(path, first, listed[path.stem.casefold()]))
+    if files and skipped:
+        log.warning(f"Left out {len(skipped)} files that are not {kind}, such as {skipped[0]}.")
+    loose = [file for file in files if file.split is None]
+    if loose and len(loose) < len(files):
+        raise InputError(f"{loose[0].path} is in no train or test folder, while other files are. Move it into one.")
+    return files
 
 
-def _usual_up(files: list[ClassFile]) -> str:
-    """Z for OFF meshes in Princeton's layout, `CLASS/SPLIT/*.off`, and for formats that say so. Else Y."""
-
-    def is_z_up(file: ClassFile) -> bool:
-        suffix, folder = file.path.suffix.lower(), file.path.parent.name.lower()
-        return FORMAT_UP.get(suffix) == "z" or (suffix == ".off" and folder == file.split)
-
-    return "z" if all(map(is_z_up, files)) else "y"
+def class_folder_names(root: Path) -> list[str]:
+    """Every class folder's name, even if it is empty."""
+    tops = [*root.glob("*/")]
+    splits = [top for top in tops if top.name.lower() in _SPLIT_FOLDERS]
+    folders = [folder for split in splits for folder in split.glob("*/")] if splits else tops
+    return sorted({folder.name for folder in folders if is_visible(Path(folder.name))})
 
 
-def _sample_into(for_clouds: Path, for_rest: Path, paths: tuple[Path, ...], points: int, columns: int) -> None:
-    placements, sizes = np.zeros((len(paths), 4)), np.zeros(len(paths), np.int64)
-    problems, dropped = [], 0
-    # Not through a memory map, for which a full disk is a bus error.
-    with for_clouds.open("wb") as file, progress_bar("Sampling clouds", len(paths)) as update:
-        header = {"descr": "<f4", "fortran_order": False, "shape": (len(paths), points, columns)}
-        np.lib.format.write_array_header_1_0(file, header)
-        for number, path in enumerate(paths):
-            try:
-                cloud = read_cloud(path, points, fill=True, columns=columns)
-                file.write(cloud.points.astype("<f4").tobytes())
-                drawn = cloud.sample(points, columns=columns)
-                placements[number] = *drawn[:, :3].mean(axis=0), *radii(drawn[None])
-                sizes[number], dropped = len(drawn), dropped + cloud.dropped
-            except InputError as error:
-                problems.append(str(error))
-            update(advance=1)
-    if problems:
-        raise InputError(f"Repair or remove {len(problems)} of {len(paths)} files. {' '.join(problems[:5])}")
-    np.savez(for_rest, placements=placements, sizes=sizes, dropped=dropped)
+def _is_gltf_buffer(path: Path) -> bool:
+    return path.suffix.lower() == ".bin" and path.with_suffix(".gltf").exists()
+
+
+def inside_wrapper(path: Path) -> Path:
+    """The one folder that an archive put inside `path`, if that holds the classes, or else `path` itself."""
+    entries = [entry for entry in path.glob("*") if is_visible(Path(entry.name))] if path.is_dir() else []
+    if len(entries) != 1 or not entries[0].is_dir() or entries[0].name.lower() in _SPLIT_FOLDERS:
+        return path
+    # With files or splits straight below it, it is the only class and no wrapper.
+    holds_classes = any(child.name.lower() not in _SPLIT_FOLDERS for child in entries[0].glob("*/"))
+    return entries[0] if holds_classes or any(entries[0].glob("*/*/")) else path

@@ -7,11 +7,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import require_count
+from pc_adv.backend import Tensor
 from pc_adv.pointnet.neighbours import farthest_point_sample, gather, point_count
 from pc_adv.pointnet.set_abstraction import Abstraction, SetAbstraction, propagate
 from pc_adv.pointnet.shared_mlp import SharedMLP, by_row
+from pc_adv.support.errors import require_count
 
 _LEVELS = ((0.05, (32, 32, 64)), (0.1, (64, 64, 128)), (0.2, (128, 128, 256)), (0.3, (256, 256, 512)))
 _NEIGHBOURS = 32

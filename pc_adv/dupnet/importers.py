@@ -7,9 +7,9 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from pc_adv.core.errors import InputError, first_line, require_count
-from pc_adv.core.tf1_checkpoints import Checkpoint, assign_all
+from pc_adv.backend.tf1_checkpoints import Checkpoint, assign_all
 from pc_adv.dupnet.generator import LEVEL_WIDTH, PUNet
+from pc_adv.support.errors import InputError, first_line, require_count
 
 _CONVERSION = "numpy.savez('punet.npz', **torch.load(FILE, map_location='cpu', weights_only=True))"
 

@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from pc_adv.core.backend import Tensor
+from pc_adv.backend import Tensor
 from pc_adv.pointnet.neighbours import ball_query, gather, nearest
 
 _REPULSION_RADIUS, _REPULSION_SLOTS, _REPELLED, _BANDWIDTH = 0.07, 20, 4, 0.03

@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from pc_adv.core.backend import Tensor
+from pc_adv.backend import Tensor
 from pc_adv.pointnet.neighbours import gather, nearest, point_count
 
 

@@ -7,16 +7,14 @@ from typing import Any
 import keras
 
 from pc_adv.backbones.base import clouds_in_cache
-from pc_adv.core.backend import Tensor
-from pc_adv.core.defences import Defence
-from pc_adv.core.errors import InputError, require_count, require_number
-from pc_adv.core.fast_path import SurrogatePath, has_fast_path, surrogate_paths_of
-from pc_adv.core.victims import Victim, as_victim
-from pc_adv.data.datasets import PAPER_POINTS
+from pc_adv.backbones.inputs import cloud_shape, synthetic_clouds, usual_points
+from pc_adv.backend import Tensor
 from pc_adv.dupnet.generator import PUNet
 from pc_adv.dupnet.outlier_removal import remove_outliers
-from pc_adv.fitting import cloud_shape, synthetic_clouds
 from pc_adv.pointnet.neighbours import farthest_point_sample, gather
+from pc_adv.support.errors import InputError, require_count, require_number
+from pc_adv.victims.abilities import DefenceSpec, SurrogatePath
+from pc_adv.victims.victim import Victim, as_victim
 
 
 @keras.saving.register_keras_serializable("pc_adv")
@@ -52,14 +50,16 @@ class DUPNet(keras.Model):
         bare = self.undefended = as_victim(classifier)
         if (columns := cloud_shape(bare)[1]) > 3:
             raise InputError(f"The classifier takes {columns} columns a point, but DUP-Net gives only coordinates.")
-        if not isinstance(bare.model, keras.Layer):
+        if not bare.abilities.training:
             bare.scores(synthetic_clouds(bare, 2, self.points))
+        if not bare.abilities.gradient:
+            raise InputError("DUP-Net needs a classifier that has a gradient.")
         self.classifier: Any = bare.model
         self.upsampler, self.neighbours, self.alpha = upsampler, neighbours, alpha
         # A model that has not run yet is only assumed to give logits.
-        self.output_kind = bare.outputs if bare.classes or bare.is_ours or bare.outputs != "logits" else None
-        self.input_bounds, self.class_names = bare.bounds, bare.class_names
-        self.has_foreign_layers = not has_fast_path(bare.model) or getattr(bare.model, "has_foreign_layers", False)
+        self.output_kind = bare.spec.outputs if bare.spec.classes else bare.passes.outputs.declared
+        self.input_bounds, self.class_names = bare.spec.bounds, bare.spec.class_names
+        self.has_foreign_layers = not bare.abilities.is_ours
         self.input_spec = keras.layers.InputSpec(ndim=3, axes={-1: 3})
         self.built = True
 
@@ -70,11 +70,10 @@ class DUPNet(keras.Model):
     @property
     def points(self) -> int:
         """The cloud size that evaluation and prediction use."""
-        return self._fixed_points or self.undefended.points or PAPER_POINTS
+        return usual_points(self.undefended)
 
     @property
     def _fixed_points(self) -> int | None:
-        # Not known in the constructor: on loading, Keras builds a nested model only after the outer one exists.
         return cloud_shape(self.undefended)[0]
 
     def restored(self, points: Tensor) -> Tensor:
@@ -86,9 +85,9 @@ class DUPNet(keras.Model):
 
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
         """The fast paths of the parts that have one."""
-        if not has_fast_path(self.classifier):
+        if not (fast := self.undefended.abilities.fast_path):
             return self._before(partial(self._classify, training=training))
-        return self._before(self.classifier.fast_path(self._restored_shape(shape), training=training))
+        return self._before(fast.fast_path(self._restored_shape(shape), training=training))
 
     def surrogate_paths(self) -> dict[str, SurrogatePath]:
         """The classifier's."""
@@ -96,19 +95,19 @@ class DUPNet(keras.Model):
         def behind_defence(path: SurrogatePath, shape: Sequence[int]) -> Callable[..., Tensor]:
             return self._before(path(self._restored_shape(shape)))
 
-        return {name: partial(behind_defence, path) for name, path in surrogate_paths_of(self.classifier).items()}
+        return {name: partial(behind_defence, path) for name, path in self.undefended.abilities.surrogates.items()}
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         """One cloud fills a processor's cache, but the plain pass shares its sampling loop among several."""
         return clouds_in_cache(shape[0] * (1024 if fast else 256))
 
-    def defence(self) -> Defence:
+    def defence(self) -> DefenceSpec:
         """An oblivious attacker attacks the bare classifier, as DUP-Net's authors did."""
         name = "outlier removal" if self.upsampler is None else "DUP-Net" if self.neighbours else "PU-Net"
-        return Defence(name=name, undefended=self.undefended)
+        return DefenceSpec(name=name, undefended=self.undefended)
 
     def _classify(self, restored: Tensor, training: bool) -> Tensor:
-        return self.classifier(restored, training=True) if training else self.undefended.forward(restored)
+        return self.classifier(restored, training=True) if training else self.undefended.passes.forward(restored)
 
     def _before(self, classify: Callable[..., Tensor]) -> Callable[..., Tensor]:
         upsample = None if self.upsampler is None else self.upsampler.quick_pass()
@@ -121,13 +120,13 @@ class DUPNet(keras.Model):
             points = upsample(points)
         if self._fixed_points and self._fixed_points != points.shape[1]:
             points = gather(points, farthest_point_sample(points, self._fixed_points, fast=fast))
-        return self.undefended.clip(points)
+        return self.undefended.spec.clip(points)
 
     def _restored_shape(self, shape: Sequence[int]) -> tuple[int, int]:
         return self._fixed_points or shape[0] * (1 if self.upsampler is None else self.upsampler.ratio), 3
 
     def get_config(self) -> dict[str, Any]:
-        if not isinstance(self.classifier, keras.Layer):
+        if not self.undefended.abilities.training:
             raise InputError("DUP-Net can only be saved around a Keras model. Around another, build it in Python.")
         return {
             "name": self.name,

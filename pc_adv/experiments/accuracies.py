@@ -8,19 +8,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pc_adv.attacks.pgd import PGD
 from pc_adv.backbones.classifier import BACKBONES
-from pc_adv.core.attacks.pgd import PGD
-from pc_adv.core.pictures import CLEAN, HELD
-from pc_adv.core.records import Records
-from pc_adv.core.results import interval
-from pc_adv.core.terminal import printable
 from pc_adv.experiments import published
 from pc_adv.experiments.cells import Bench, Cell, figure_in, method_notes, outcome_of, poolings_in, title_of
 from pc_adv.experiments.charts import captioned
-from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.store import Design, StoredModel
 from pc_adv.experiments.study import Job, Study, precision_note
+from pc_adv.experiments.tables import Table, percent
 from pc_adv.pooling.registry import POOLINGS
+from pc_adv.results.intervals import interval
+from pc_adv.results.pictures import CLEAN, HELD
+from pc_adv.results.records import Records
+from pc_adv.support.terminal import printable
 
 CLOUDS = {"smoke": 8, "cpu": 500, "paper": None}
 _KINDS = {"clean_accuracy": "clean", "robust_accuracy": "PGD-200"}
@@ -57,7 +57,7 @@ class Grid:
         ]
         return bench.measure(cells, clouds=sample.describe(), attack=attack.describe())
 
-    def sheets(self, records: Records) -> list[Sheet]:
+    def tables(self, records: Records) -> list[Table]:
         """One table for a single backbone, and else one for each kind of accuracy."""
         if len(self.backbones) == 1:
             columns = {
@@ -90,7 +90,7 @@ class Grid:
 
     def _sheet(
         self, records: Records, name: str, title: str, columns: Mapping[str, tuple[str, str]], notes: Sequence[str]
-    ) -> Sheet:
+    ) -> Table:
         def pair(pooling: str, kind: str, backbone: str) -> tuple[str, str]:
             key = f"{pooling}/{backbone}"
             return percent(figure_in(records, key, kind)), published.cell(self._paper_figure(key, kind))
@@ -99,7 +99,7 @@ class Grid:
             [title_of(pooling), *(text for column in columns.values() for text in pair(pooling, *column))]
             for pooling in poolings_in(records, self.poolings)
         ]
-        return Sheet(name, title, ["Pooling", *(text for own in columns for text in (own, "Paper"))], rows, notes)
+        return Table(name, title, ["Pooling", *(text for own in columns for text in (own, "Paper"))], rows, notes)
 
     def _paper_figure(self, key: str, kind: str) -> float | None:
         return self.paper.get(key, (None, None))[list(_KINDS).index(kind)]
@@ -141,7 +141,7 @@ class Grid:
 
     @property
     def study(self) -> Study:
-        return Study(self.measure, self.sheets, self.figures)
+        return Study(self.measure, self.tables, self.figures)
 
 
 def _trained(attack: str, source: str = "") -> str:

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from pc_adv.core.errors import InputError
-from pc_adv.core.pictures import save_figure
-from pc_adv.core.records import Records
 from pc_adv.experiments import accuracies, claims, embeddings, sweeps, table1, table2, table4
 from pc_adv.experiments.estimates import EstimateOnly
-from pc_adv.experiments.sheets import Sheet
 from pc_adv.experiments.study import Job
+from pc_adv.experiments.tables import Table
+from pc_adv.results.pictures import save_figure
+from pc_adv.results.records import Records
+from pc_adv.support.errors import InputError
 
 STUDIES = {
     name: study
@@ -18,7 +18,7 @@ STUDIES = {
 STAMP = "Records"  # A figure's metadata has the hash of its records under this key.
 
 
-Drawn = tuple[list[Sheet], list[Path]]
+Drawn = tuple[list[Table], list[Path]]
 
 
 def run(job: Job) -> Drawn:
@@ -30,7 +30,7 @@ def redraw(job: Job) -> Drawn:
     """The same from the stored records alone."""
     records = Records.read(job.out)
     if records.settings.get("experiment") != job.name or not list(records):
-        raise InputError(f"{job.out} holds nothing measured for {job.name}. Leave out --redraw, or give --out.")
+        raise InputError(f"{job.out} holds nothing measured for {job.name}. Leave out `redraw`, or give `out`.")
     return _draw(job.name, records)
 
 
@@ -44,9 +44,9 @@ def estimate(job: Job) -> float:
 
 
 def _draw(name: str, records: Records) -> Drawn:
-    sheets, figures = STUDIES[name].sheets(records), STUDIES[name].figures(records)
-    for sheet in sheets:
-        sheet.save(records.folder)
+    tables, figures = STUDIES[name].tables(records), STUDIES[name].figures(records)
+    for table in tables:
+        table.save(records.folder)
     for file, figure in figures.items():
         save_figure(figure, records.folder / file, {STAMP: records.sha256})
-    return sheets, [records.folder / file for file in figures]
+    return tables, [records.folder / file for file in figures]

@@ -8,17 +8,17 @@ from typing import Any
 
 import keras
 
-from pc_adv.core import environment
-from pc_adv.core.errors import InputError
-from pc_adv.core.records import Records
-from pc_adv.core.results import Result
-from pc_adv.core.terminal import tell
-from pc_adv.data.datasets import load_splits
+from pc_adv.backend import environment
+from pc_adv.clouds.data.datasets import load_splits
 from pc_adv.experiments import estimates
-from pc_adv.experiments.regimes import REGIMES, describe_training, recipe_key
+from pc_adv.experiments.regimes import REGIMES, describe_training
 from pc_adv.experiments.store import Design, StoredModel
 from pc_adv.experiments.study import Job
 from pc_adv.pooling.registry import make_pooling
+from pc_adv.results.records import Records
+from pc_adv.results.result import Result
+from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import log
 
 TITLES = {"fspool": "FSPool", "softpool": "SoftPool", "deepsym": "DeepSym"}
 TITLES |= {name: name.upper() for name in ("max", "sum", "median", "att", "att-gate", "pma")}
@@ -53,7 +53,7 @@ class Bench:
 
     def __init__(self, job: Job, way: str) -> None:
         if job.model:
-            raise InputError("--model is for table1 and table2. The other experiments train their own models.")
+            raise InputError("`model` is for table1 and table2. The other experiments train their own models.")
         regime = REGIMES[job.budget][way]
         recipe = replace(regime.recipe, epochs=job.epochs or regime.recipe.epochs, seed=job.seed)
         self.job, self.regime = job, replace(regime, recipe=recipe, points=job.points or regime.points)
@@ -70,7 +70,7 @@ class Bench:
     def measure(self, cells: Iterable[Cell], **settings: Any) -> Records:
         """Fill in the cells that the job's folder lacks. `settings` are whatever else decides them."""
         job = self.job
-        settings |= {"recipe": recipe_key(self.regime.recipe), "sizes": dict(self.regime.sizes)}
+        settings |= {"recipe": self.regime.recipe.describe(), "sizes": dict(self.regime.sizes)}
         settings |= {"training": self.training.describe(), "test": self.test.describe()}
         records = job.open_records(settings)
         missing = [cell for cell in cells if cell.key not in records]
@@ -85,7 +85,7 @@ class Bench:
             passes = (sum(cell.passes for cell in missing if cell.design == design) for design in designs)
             estimates.announce(sum(map(_seconds, map(model_of, designs), passes)), stop=job.estimate)
         for number, cell in enumerate(missing, 1):
-            tell(f"Cell {number} of {len(missing)}: {cell.key}")
+            log.info(f"Cell {number} of {len(missing)}: {cell.key}")
             records.cell(cell.key, lambda cell=cell: _measured(cell, model_of(cell.design)))  # type: ignore[misc]
         return records
 

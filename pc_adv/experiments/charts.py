@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
-from pc_adv.core.terminal import printable
 from pc_adv.experiments.cells import title_of
+from pc_adv.support.terminal import printable
 
 # Paul Tol's muted scheme, which is told apart with colour blindness too, and a grey.
 COLOURS = ("#332288", "#88ccee", "#44aa99", "#117733", "#999933", "#ddcc77", "#cc6677", "#882255", "#aa4499", "#777777")

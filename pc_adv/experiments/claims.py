@@ -8,18 +8,19 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import t as student
 
-from pc_adv.core.attacks.pgd import PGD
-from pc_adv.core.errors import InputError
-from pc_adv.core.examples import Examples
-from pc_adv.core.pictures import FOOLED, HELD
-from pc_adv.core.records import Records
-from pc_adv.core.terminal import printable
+from pc_adv.attacks.pgd import PGD
+from pc_adv.auditing.suites import VERSION
+from pc_adv.data.examples import Examples
 from pc_adv.experiments import published
 from pc_adv.experiments.cells import Bench, Cell, method_notes, poolings_in, title_of
 from pc_adv.experiments.charts import captioned
-from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.store import Design, StoredModel
 from pc_adv.experiments.study import Job, Study
+from pc_adv.experiments.tables import Table, percent
+from pc_adv.results.pictures import FOOLED, HELD
+from pc_adv.results.records import Records
+from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import printable
 
 BUDGETS = {"smoke": (2, 2), "cpu": (3, 150), "paper": (3, None)}  # Seeds, and test clouds for each.
 _FIXED, _SORTING = ("max", "sum", "median"), ("fspool", "softpool", "deepsym")
@@ -62,7 +63,7 @@ def measure(job: Job) -> Records:
         for number, sample in enumerate(samples)
         for pooling in bench.poolings((*_FIXED, *_SORTING))
     ]
-    return bench.measure(cells, clouds=[sample.describe() for sample in samples], quick=quick)
+    return bench.measure(cells, clouds=[sample.describe() for sample in samples], quick=quick, suite_version=VERSION)
 
 
 def margin_of_error(values: np.ndarray) -> float:
@@ -92,16 +93,17 @@ def _notes(records: Records) -> list[str]:
     return [
         f"PointNet, {len(clouds)} training seeds. Clean on {records.settings['test']['examples']:,} test clouds. "
         f"Each seed is attacked at radius 0.05 on its own {clouds[0]['examples']:,}, the same for all poolings.",
-        *(["The audit is the quick one."] if records.settings["quick"] else []),
+        f"The audit is version {records.settings['suite_version']} of the "
+        f"{'quick' if records.settings['quick'] else 'standard'} suite.",
         *method_notes(records),
     ]
 
 
-def sheets(records: Records) -> list[Sheet]:
+def tables(records: Records) -> list[Table]:
     return [_accuracies(records), _differences(records), _masking(records)]
 
 
-def _accuracies(records: Records) -> Sheet:
+def _accuracies(records: Records) -> Table:
     def spread(by_seed: np.ndarray) -> str:
         return f"{percent(by_seed.mean())} ({percent(by_seed.min())} to {percent(by_seed.max())})"
 
@@ -113,10 +115,10 @@ def _accuracies(records: Records) -> Sheet:
         rows.append([title_of(name), clean, next(paper), pgd, next(paper), audit])
     notes = [*_notes(records), "The paper's figures are Figure 6(a)'s, after 250 epochs at 1,024 points."]
     header = ["Pooling", "Clean", "Paper", "PGD-200", "Paper", "Audit"]
-    return Sheet("claims", "Accuracy in %: the mean and the range over the seeds", header, rows, notes)
+    return Table("claims", "Accuracy in %: the mean and the range over the seeds", header, rows, notes)
 
 
-def _differences(records: Records) -> Sheet:
+def _differences(records: Records) -> Table:
     cells, rows = _cells(records), []
     own_poolings = [name for name in cells if name not in (*_FIXED, *_SORTING)]
     contrasts = [*_CONTRASTS, *((f"{name} less DeepSym", (name,), ("deepsym",)) for name in own_poolings)]
@@ -135,10 +137,10 @@ def _differences(records: Records) -> Sheet:
         "Sorting is the mean of FSPool, SoftPool and DeepSym, and fixed that of MAX, SUM and MEDIAN.",
     ]
     header = ["Difference", *(text for title in _ATTACKS.values() for text in (title, "Margins"))]
-    return Sheet("claims-differences", "Paired differences in points", header, rows, notes)
+    return Table("claims-differences", "Paired differences in points", header, rows, notes)
 
 
-def _masking(records: Records) -> Sheet:
+def _masking(records: Records) -> Table:
     def broken(cells: Sequence[dict[str, Any]], by: str) -> str:
         counts = [count for cell in cells for attack, count in cell["stages"] if by in attack]
         return str(sum(counts)) if counts else ""
@@ -153,7 +155,7 @@ def _masking(records: Records) -> Sheet:
     notes = [
         "The smooth pass follows 10 exact steps, and the queries come last. A blank means that no such attack ran."
     ]
-    return Sheet("claims-masking", "What PGD-200 misses", header, rows, notes)
+    return Table("claims-masking", "What PGD-200 misses", header, rows, notes)
 
 
 def figures(records: Records) -> dict[str, Figure]:
@@ -173,4 +175,4 @@ def figures(records: Records) -> dict[str, Figure]:
     return {"claims.png": figure}
 
 
-STUDIES = {"claims": Study(measure, sheets, figures)}
+STUDIES = {"claims": Study(measure, tables, figures)}

@@ -8,20 +8,21 @@ from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 from sklearn.manifold import TSNE
 
-from pc_adv.core.attacks.base import example_seeds
-from pc_adv.core.attacks.pgd import PGD
-from pc_adv.core.errors import InputError
-from pc_adv.core.examples import Examples
-from pc_adv.core.records import Records
-from pc_adv.core.terminal import printable
-from pc_adv.core.threats import LinfBall
-from pc_adv.core.victims import Victim
+from pc_adv.attacks.access import Access
+from pc_adv.attacks.pgd import PGD
+from pc_adv.attacks.running import example_seeds
+from pc_adv.clouds.fitting import PAPER_EPSILON
+from pc_adv.data.examples import Examples
 from pc_adv.experiments.cells import Bench, Cell, method_notes, poolings_in, title_of
 from pc_adv.experiments.charts import COLOURS, MARKERS, captioned
-from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.store import Design, StoredModel
 from pc_adv.experiments.study import Job, Study
-from pc_adv.fitting import PAPER_EPSILON
+from pc_adv.experiments.tables import Table, percent
+from pc_adv.results.records import Records
+from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import printable
+from pc_adv.threats.balls import LinfBall
+from pc_adv.victims.victim import Victim
 
 BUDGETS = {"smoke": ("main", 16), "cpu": ("main", 500), "paper": ("pgd20", None)}  # The regime, and clouds a panel.
 _POOLINGS = ("max", "fspool", "softpool", "deepsym")
@@ -41,7 +42,7 @@ def measure(job: Job) -> Records:
     bench, attack = Bench(job, way), PGD()
     training, test = (examples.sample(job.limit or clouds, job.seed) for examples in (bench.training, bench.test))
     if min(len(training), len(test)) < 4:
-        raise InputError("t-SNE needs at least 4 clouds. Raise --limit.")
+        raise InputError("t-SNE needs at least 4 clouds. Raise `limit`.")
     shown = np.sort(np.argsort(-np.bincount(bench.test.labels), kind="stable")[: len(COLOURS)])
     sets = {"training": training, "test": test, "attacked": test}
 
@@ -81,9 +82,9 @@ def _vectors(victim: Victim, examples: Examples, attack: PGD | None, seed: int) 
         clouds = examples.inputs(batch)
         if attack:
             labels, seeds = examples.labels[batch].astype(np.int32), example_seeds(seed, examples.indices[batch])
-            run = partial(attack.last_iterate, victim, LinfBall(PAPER_EPSILON))
-            clouds = victim.run_compiled((attack, "last"), run, clouds, labels, seeds)
-        return victim.run_compiled("features", model.global_features, clouds), victim.scores(clouds)
+            run = partial(attack.last_iterate, Access(victim), LinfBall(PAPER_EPSILON))
+            clouds = victim.passes.run_compiled((attack, "last"), run, clouds, labels, seeds)
+        return victim.passes.run_compiled("features", model.global_features, clouds), victim.scores(clouds)
 
     return [np.concatenate(parts) for parts in zip(*map(of_batch, examples.batches(32)), strict=True)]
 
@@ -101,7 +102,7 @@ def _notes(records: Records) -> list[str]:
     ]
 
 
-def sheets(records: Records) -> list[Sheet]:
+def tables(records: Records) -> list[Table]:
     columns = [(space, name) for space in _SPACES for name in _SETS]
     rows = [
         [title_of(pooling), *(percent(records[f"{pooling}/{name}"][space]["agreement"]) for space, name in columns)]
@@ -109,7 +110,7 @@ def sheets(records: Records) -> list[Sheet]:
     ]
     header = ["Pooling", *(f"{space.capitalize()}: {name}" for space, name in columns)]
     title = "Figures 14 and 15, before t-SNE: clouds in % whose nearest neighbour has their class"
-    return [Sheet("figure14", title, header, rows, _notes(records))]
+    return [Table("figure14", title, header, rows, _notes(records))]
 
 
 def figures(records: Records) -> dict[str, Figure]:
@@ -139,4 +140,4 @@ def figures(records: Records) -> dict[str, Figure]:
     return {f"{file}.png": draw(space, title) for space, (file, title) in _SPACES.items() if poolings}
 
 
-STUDIES = {"figure14": Study(measure, sheets, figures)}
+STUDIES = {"figure14": Study(measure, tables, figures)}

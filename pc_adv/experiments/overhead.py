@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,12 @@ import keras
 import numpy as np
 
 from pc_adv.backbones.classifier import PointCloudClassifier
-from pc_adv.core.cards import trainable_parameters
-from pc_adv.core.errors import InputError
-from pc_adv.core.profiling import profile
-from pc_adv.core.victims import Victim
-from pc_adv.data.datasets import PAPER_POINTS
-from pc_adv.fitting import cloud_shape, synthetic_clouds
+from pc_adv.backbones.inputs import PAPER_POINTS, synthetic_clouds, usual_points
+from pc_adv.backend.profiling import profile
 from pc_adv.pooling.registry import describe_pooling
+from pc_adv.support.errors import InputError
+from pc_adv.training.cards import trainable_parameters
+from pc_adv.victims.victim import Victim
 
 _MODELNET40_CLASSES = 40
 # Milliseconds an object, trainable parameters, and GPU memory in MB at batch 8, on an RTX 2080.
@@ -47,7 +47,7 @@ def model_row(victim: Victim, batch_size: int, points: int | None, steps: int, o
     if not hasattr(model, "weights"):
         raise InputError("The profiler sees only into a Keras model or a SavedModel, not a function or a server.")
     whole_batch, clouds = as_served(victim, batch_size, points)
-    measured = profile(whole_batch, clouds, steps, out)
+    measured = profile(partial(whole_batch.scores, clouds), model.weights, steps, out)
     return {
         "pooling": describe_pooling(model.pooling)[0] if isinstance(model, PointCloudClassifier) else None,
         "parameters": trainable_parameters(model),
@@ -60,6 +60,6 @@ def model_row(victim: Victim, batch_size: int, points: int | None, steps: int, o
 
 def as_served(victim: Victim, batch_size: int, points: int | None) -> tuple[Victim, np.ndarray]:
     """The plain forward pass on the whole batch, which is what an export runs, and a batch for it."""
-    count = points or cloud_shape(victim)[0] or victim.points or PAPER_POINTS
-    plain = Victim(victim.model, outputs=victim.outputs, bounds=victim.bounds, fast=False)
+    count = points or usual_points(victim)
+    plain = Victim(victim.passes.adapter, outputs=victim.spec.outputs, bounds=victim.spec.bounds, fast=False)
     return plain, synthetic_clouds(victim, batch_size, count)

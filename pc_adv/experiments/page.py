@@ -8,12 +8,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from pc_adv.core.checkpoints import shipped_cards
-from pc_adv.core.errors import InputError
-from pc_adv.core.files import remove, staged
-from pc_adv.core.records import RECORDS_FILE, Records
+from pc_adv.auditing.suites import VERSION
 from pc_adv.experiments.catalogue import STUDIES
-from pc_adv.experiments.sheets import Sheet
+from pc_adv.experiments.tables import Table
+from pc_adv.results.checkpoints import shipped_cards
+from pc_adv.results.measurements import headline
+from pc_adv.results.records import RECORDS_FILE, Records
+from pc_adv.support.errors import InputError
+from pc_adv.support.files import remove, staged
 
 PAGES = ("README.md", "docs/results.md")
 RECORDS = Path("docs", "records")
@@ -51,7 +53,7 @@ def publish(root: Path, folder: Path) -> None:
 def _experiment(folder: Path) -> str:
     if not folder.exists():
         return f"Not run. The command is `pc-adv reproduce {folder.name}`.\n"
-    tables = [sheet.markdown() for sheet in STUDIES[folder.name].sheets(Records.read(folder))]
+    tables = [table.markdown() for table in STUDIES[folder.name].tables(Records.read(folder))]
     figures = [f"![{file.stem}](records/{folder.name}/{file.name})\n" for file in sorted(folder.glob("*.png"))]
     return "\n".join([*tables, *figures])
 
@@ -59,14 +61,12 @@ def _experiment(folder: Path) -> str:
 def leaderboard() -> str:
     """The shipped classifiers of each domain, the most robust first. PGD-200 flatters, so the unaudited come last."""
 
-    def figure(card: dict[str, Any], kind: str) -> str:
-        return f"{card[f'{kind}_accuracy']:.1%} of {card[f'{kind}_examples']:,}" if f"{kind}_accuracy" in card else ""
-
     def row(name: str, card: dict[str, Any]) -> list[str]:
         recipe = card["recipe"]
         training = card["model"].get("defence") or ("Adversarial" if recipe["epsilon"] else "Plain")
         training += ", rotated" if recipe.get("rotate") is True else ""
-        return [name, card["data"]["name"], training, *(figure(card, kind) for kind in ("clean", "pgd", "audit"))]
+        audit = headline(card, "audit") + " (older suite)" * (card.get("audit_version", VERSION) < VERSION)
+        return [name, card["data"]["name"], training, *(headline(card, kind) for kind in ("clean", "pgd")), audit]
 
     def rank(card: dict[str, Any]) -> tuple[bool, float, float]:
         worst = min(card.get("audit_accuracy", 1), card["pgd_accuracy"])
@@ -78,4 +78,4 @@ def leaderboard() -> str:
         rows += [row(name, cards[name]) for name in sorted(cards, key=lambda name: rank(cards[name]))]
     header = ["Checkpoint", "Data", "Training", "Clean", "Under PGD-200", "Under the audit"]
     notes = ["The L-infinity radius is 0.05 for clouds and 8/255 for images. Attacks on a defence are adaptive."]
-    return Sheet("leaderboard", "Accuracy on the test set", header, rows, notes).markdown()
+    return Table("leaderboard", "Accuracy on the test set", header, rows, notes).markdown()

@@ -1,11 +1,12 @@
 """How the experiments' models are trained: the paper's six ways, each under three budgets."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pc_adv.data.datasets import PAPER_POINTS
-from pc_adv.training.recipes import RECIPES, CloudRecipe
+from pc_adv.backbones.inputs import PAPER_POINTS
+from pc_adv.clouds.training.recipes import RECIPES, CloudRecipe
+from pc_adv.training.objectives import OBJECTIVES
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,10 @@ REGIMES = {
 }
 
 
-def recipe_key(recipe: CloudRecipe) -> dict[str, Any]:
-    """The settings by which stored models and records are found again. Older ones do not name `sprint`."""
-    return {name: value for name, value in asdict(recipe).items() if name != "sprint" or value}
-
-
 def describe_training(settings: Mapping[str, Any]) -> str:
     """What an experiment's stored settings say of its training, in a sentence."""
     recipe, data = settings["recipe"], settings["training"]
-    own, attack = CloudRecipe(**recipe), "no attack"
+    own, attack = CloudRecipe(**recipe | {"objective": OBJECTIVES[recipe["objective"]]}), "no attack"
     if recipe["epsilon"]:
         step = own.attack().relative_step * recipe["epsilon"]
         plain_epochs = own.epochs_in(recipe["clean_share"])

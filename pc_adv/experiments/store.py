@@ -9,22 +9,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pc_adv.core.attacks.base import Attack
-from pc_adv.core.auditing.outcome import Audit
-from pc_adv.core.checkpoints import CARD_FILE
-from pc_adv.core.evaluation import evaluate
-from pc_adv.core.examples import Examples
-from pc_adv.core.files import read_json
-from pc_adv.core.loading import load_victim
-from pc_adv.core.parts import PARTS_FOLDER, has_parts
-from pc_adv.core.results import RESULT_FILE, Result
-from pc_adv.core.threats import LinfBall
-from pc_adv.core.victims import Victim
-from pc_adv.domain import audit
-from pc_adv.experiments.regimes import Regime, recipe_key
-from pc_adv.fitting import PAPER_EPSILON
-from pc_adv.training.architecture import build_classifier, choose_architecture
-from pc_adv.training.run import train
+from pc_adv.attacks.base import Attack
+from pc_adv.auditing.outcome import Audit
+from pc_adv.auditing.suites import VERSION
+from pc_adv.clouds.domain import audit
+from pc_adv.clouds.fitting import PAPER_EPSILON
+from pc_adv.clouds.loading import load_victim
+from pc_adv.clouds.training.architecture import build_classifier, choose_architecture
+from pc_adv.clouds.training.run import train
+from pc_adv.data.examples import Examples
+from pc_adv.evaluation.run import evaluate
+from pc_adv.experiments.regimes import Regime
+from pc_adv.results.checkpoints import CARD_FILE
+from pc_adv.results.formats import read_json
+from pc_adv.results.parts import PARTS_FOLDER, PartsFolder
+from pc_adv.results.result import RESULT_FILE, Result
+from pc_adv.threats.balls import LinfBall
+from pc_adv.training.recipe import Recipe
+from pc_adv.victims.victim import Victim
 
 _Found = TypeVar("_Found")
 
@@ -45,7 +47,7 @@ class StoredModel:
         self.training, self.test = training, test
         self.recipe = replace(regime.recipe, seed=design.seed)
         self._architecture = choose_architecture({}, design.backbone, design.pooling) | dict(regime.sizes)
-        key = _digest(self._architecture, recipe_key(self.recipe), training.describe(), test.describe())
+        key = _digest(self._architecture, _recipe_key(self.recipe), training.describe(), test.describe())
         self.folder = root / re.sub(r"[^\w-]", "-", f"{design.backbone}-{design.pooling}-{key}")
 
     @property
@@ -70,14 +72,15 @@ class StoredModel:
 
     def attacked(self, examples: Examples, attack: Attack, seed: int, epsilon: float = PAPER_EPSILON) -> Result:
         """`evaluate` in L-infinity, resumed or read back if it ran before."""
-        out = self._trained_folder() / f"{attack.name}-{_digest(attack.describe(), examples.describe(), seed, epsilon)}"
+        settings = {name: value for name, value in attack.describe().items() if name != "title"}
+        out = self._trained_folder() / f"{attack.name}-{_digest(settings, examples.describe(), seed, epsilon)}"
         return _once(
             out, Result.load, lambda: evaluate(self.victim, examples, attack, LinfBall(epsilon), seed=seed, out=out)
         )
 
     def audited(self, examples: Examples, seed: int, quick: bool) -> Audit:
         """The same for `audit`."""
-        out = self._trained_folder() / f"audit-{_digest(examples.describe(), seed, quick)}"
+        out = self._trained_folder() / f"audit-{_digest(examples.describe(), seed, quick, VERSION)}"
         return _once(out, Audit.load, lambda: audit(self.victim, examples, quick=quick, seed=seed, out=out))
 
     def _trained_folder(self) -> Path:
@@ -87,7 +90,14 @@ class StoredModel:
 
 
 def _once(out: Path, load: Callable[[Path], _Found], measure: Callable[[], _Found]) -> _Found:
-    return load(out) if (out / RESULT_FILE).exists() and not has_parts(out / PARTS_FOLDER) else measure()
+    return (
+        load(out) if (out / RESULT_FILE).exists() and not PartsFolder(out / PARTS_FOLDER).is_resumable() else measure()
+    )
+
+
+def _recipe_key(recipe: Recipe) -> dict[str, Any]:
+    """Without the settings that no regime chooses, so that adding one leaves the trained models in use."""
+    return {name: value for name, value in recipe.describe().items() if name not in ("objective", "threat", "sprint")}
 
 
 def _digest(*settings: Any) -> str:

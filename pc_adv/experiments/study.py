@@ -3,23 +3,24 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from pc_adv.core import environment
-from pc_adv.core.attacks.base import Attack, run_attack
-from pc_adv.core.errors import InputError
-from pc_adv.core.examples import Examples
-from pc_adv.core.files import staged
-from pc_adv.core.records import Records
-from pc_adv.core.results import interval
-from pc_adv.core.terminal import progress_bar, tell
-from pc_adv.core.threats import Threat
-from pc_adv.core.victims import Victim
-from pc_adv.experiments.sheets import Sheet
+from pc_adv.attacks.base import Attack
+from pc_adv.attacks.running import run_attack
+from pc_adv.backend import environment
+from pc_adv.data.examples import Examples
+from pc_adv.experiments.tables import Table
+from pc_adv.results.intervals import interval
+from pc_adv.results.records import Records
+from pc_adv.support.errors import InputError
+from pc_adv.support.files import staged
+from pc_adv.threats.base import Threat
+from pc_adv.victims.victim import Victim
 
 BATCH_SIZE = 16
 Columns = dict[str, np.ndarray]
@@ -57,7 +58,7 @@ class Job:
 
     def refuse_training_flags(self) -> None:
         if self.poolings or self.epochs or self.points:
-            raise InputError(f"{self.name} trains nothing, so it takes no --pooling, --epochs or --points.")
+            raise InputError(f"{self.name} trains nothing, so it takes no `pooling`, `epochs` or `points`.")
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Study:
     """
 
     measure: Callable[[Job], Records]
-    sheets: Callable[[Records], list[Sheet]]
+    tables: Callable[[Records], list[Table]]
     figures: Callable[[Records], Mapping[str, Figure]] = field(default=lambda records: {})
 
 
@@ -87,13 +88,8 @@ def measure_in_batches(records: Records, key: str, examples: Examples, measure: 
         per_example = {column: values.tolist() for column, values in columns.items()}
         return {"per_example": per_example, "seconds": seconds, "hardware": environment.hardware()}
 
-    missing = {name: batch for number, batch in enumerate(batches) if (name := f"{key}/{number}") not in records}
-    with progress_bar(key, len(batches), len(batches) - len(missing)) as update:
-        for name, batch in missing.items():
-            records.cell(name, lambda name=name, batch=batch: cell(name, batch))  # type: ignore[misc]
-            update(advance=1)
-    if missing:
-        tell(f"Measured {key}.")
+    names = (f"{key}/{number}" for number in range(len(batches)))
+    records.fill(key, {name: partial(cell, name, batch) for name, batch in zip(names, batches, strict=True)})
 
 
 def attack_in_batches(
@@ -121,14 +117,14 @@ def left(records: Records, key: str, count: int) -> int:
 
 def require_finished(records: Records, last_key: str, count: int) -> None:
     if left(records, last_key, count):
-        raise InputError(f"{records.folder} is not finished, so there is no table yet. Leave out --redraw.")
+        raise InputError(f"{records.folder} is not finished, so there is no table yet. Leave out `redraw`.")
 
 
 def stored_clouds(records: Records, key: str, positions: np.ndarray) -> np.ndarray:
     """The clouds at these positions of what `measure_in_batches` stored."""
     cells = (divmod(position, BATCH_SIZE) for position in positions)
     if not (records.folder / "clouds").exists():
-        raise InputError(f"The figures need the attacked clouds, which are not in {records.folder}. Use --overwrite.")
+        raise InputError(f"The figures need the attacked clouds, which are not in {records.folder}. Use `overwrite`.")
     return np.stack([np.load(_clouds_file(records, f"{key}/{number}"))[row] for number, row in cells])
 
 
@@ -141,9 +137,10 @@ def budget_note(records: Records) -> str:
 
 def precision_note(count: int) -> str:
     """How little a share of so many examples settles."""
+    (low, high), at_most = interval(count // 2, count), interval(0, count)[1]
     return (
-        f"Of {count:,}, the 95% interval around a half is {100 * (interval(count // 2, count)[1] - 0.5):.0f} points "
-        f"each way, and that of none reaches {100 * interval(0, count)[1]:.1f}%."
+        f"With {count:,} examples, a measured 50% could really be anywhere from {low:.0%} to {high:.0%}, "
+        f"and a measured 0% as high as {at_most:.1%}."
     )
 
 

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pc_adv.core.attacks.base import example_seeds
-from pc_adv.core.attacks.pgd import PGD
-from pc_adv.core.examples import Examples
-from pc_adv.core.records import Records
-from pc_adv.core.results import Result
-from pc_adv.core.threats import LinfBall
+from pc_adv.attacks.access import Access
+from pc_adv.attacks.pgd import PGD
+from pc_adv.attacks.running import example_seeds
+from pc_adv.clouds.fitting import PAPER_EPSILON
+from pc_adv.data.examples import Examples
 from pc_adv.experiments.cells import Bench, Cell, method_notes, poolings_in, title_of
 from pc_adv.experiments.charts import curves
-from pc_adv.experiments.sheets import Sheet
 from pc_adv.experiments.store import Design, StoredModel
 from pc_adv.experiments.study import Job, Study, precision_note
-from pc_adv.fitting import PAPER_EPSILON
+from pc_adv.experiments.tables import Table
 from pc_adv.pooling.registry import POOLINGS
+from pc_adv.results.records import Records
+from pc_adv.results.result import Result
+from pc_adv.threats.balls import LinfBall
 
 _STEP_SIZE = 0.1  # Equation 13's, from 10 steps on.
 
@@ -28,11 +29,11 @@ _STEP_SIZE = 0.1  # Equation 13's, from 10 steps on.
 def losses_by_step(model: StoredModel, sample: Examples, steps: Sequence[float], seed: int) -> dict[str, Any]:
     """The mean cross-entropy along one run of PGD from each cloud. No run stops at a success."""
     attack, victim = PGD(steps=int(steps[-1]), step_size=_STEP_SIZE), model.victim
-    trace = partial(attack.losses_by_step, victim, LinfBall(PAPER_EPSILON))
+    trace = partial(attack.losses_by_step, Access(victim), LinfBall(PAPER_EPSILON))
 
     def log_odds(batch: slice) -> np.ndarray:
         arrays = sample.inputs(batch), sample.labels[batch].astype(np.int32), example_seeds(seed, sample.indices[batch])
-        return np.asarray(victim.run_compiled((attack, "losses"), trace, *arrays))
+        return np.asarray(victim.passes.run_compiled((attack, "losses"), trace, *arrays))
 
     losses = np.logaddexp(0, np.concatenate(list(map(log_odds, sample.batches(32))), dtype=float))
     return {"values": losses.mean(axis=0)[np.asarray(steps, int)].round(4).tolist()}
@@ -91,14 +92,14 @@ class Sweep:
         ]
         return bench.measure(cells, clouds=sample.describe(), along=list(along))
 
-    def sheets(self, records: Records) -> list[Sheet]:
+    def tables(self, records: Records) -> list[Table]:
         along = records.settings["along"]
         shown = [place for place, value in enumerate(along) if self.listed is None or value in self.listed]
         rows = [
             [title_of(name), *(f"{line[place]:.1f}" for place in shown)] for name, line in self._lines(records).items()
         ]
         header = [self.labels[0], *(f"{along[place]:g}" for place in shown)]
-        return [Sheet(self.name, f"{self.title}: {self.labels[1].lower()}", header, rows, self._notes(records))]
+        return [Table(self.name, f"{self.title}: {self.labels[1].lower()}", header, rows, self._notes(records))]
 
     def figures(self, records: Records) -> dict[str, Figure]:
         along, lines = records.settings["along"], self._lines(records)
@@ -159,4 +160,4 @@ _SWEEPS = (
         notes=("The attack is PGD-200.", _PGD_20),
     ),
 )
-STUDIES = {sweep.name: Study(sweep.measure, sweep.sheets, sweep.figures) for sweep in _SWEEPS}
+STUDIES = {sweep.name: Study(sweep.measure, sweep.tables, sweep.figures) for sweep in _SWEEPS}

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pc_adv.attacks.carlini_wagner import CarliniWagner, Targeted
-from pc_adv.core.attacks.pgd import PGD
-from pc_adv.core.errors import InputError
-from pc_adv.core.examples import Examples, class_positions
-from pc_adv.core.loading import load_model
-from pc_adv.core.pictures import one_of_each_class
-from pc_adv.core.records import Records
-from pc_adv.core.threats import LinfBall
-from pc_adv.core.victims import Victim
+from pc_adv.attacks.pgd import PGD
+from pc_adv.clouds.attacks.carlini_wagner import CarliniWagner, Targeted
+from pc_adv.clouds.fitting import stored_for
+from pc_adv.clouds.loading import load_model
+from pc_adv.clouds.pictures import Row, attack_figure
+from pc_adv.data.examples import Examples, class_positions
 from pc_adv.dupnet import DUPNet
 from pc_adv.experiments import estimates, study
-from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.study import Columns, column
-from pc_adv.fitting import stored_for
-from pc_adv.pictures import Row, attack_figure
+from pc_adv.experiments.tables import Table, percent
+from pc_adv.results.pictures import one_of_each_class
+from pc_adv.results.records import Records
+from pc_adv.support.errors import InputError
+from pc_adv.threats.balls import LinfBall
+from pc_adv.victims.victim import Victim
 
 _CLASSES = "bottle toilet table monitor vase bed bookshelf airplane sofa chair".split()  # Those of Xiang et al.
 _OBJECTS_A_CLASS = 25
@@ -91,7 +91,7 @@ def measure(job: study.Job) -> Records:
         raise InputError(f"{job.model} is not a classifier behind the whole of DUP-Net. Make one with pc-adv defend.")
     bare = model.undefended
     victims = {"bare": bare, "punet": Victim(DUPNet(bare, model.upsampler, neighbours=0)), "dupnet": Victim(model)}
-    test = stored_for(victims["dupnet"], job.data or "modelnet40").relabelled(victims["dupnet"].class_names)
+    test = stored_for(victims["dupnet"], job.data or "modelnet40").relabelled(victims["dupnet"].spec.class_names)
     sources, targets = choose_pairs(test, job.limit or budget.pairs, job.seed)
     sample = test.sample(job.limit or budget.clouds, job.seed)
     settings: dict[str, Any] = {
@@ -133,7 +133,7 @@ def measure(job: study.Job) -> Records:
     def restored(name: str, batch: slice) -> Columns:
         defended: Any = victims[name].model
         clouds = study.stored_clouds(records, f"cw/{name}", np.arange(len(sources))[batch])
-        return {"clouds": victims[name].run_compiled("restored", defended.restored, clouds)}
+        return {"clouds": victims[name].passes.run_compiled("restored", defended.restored, clouds)}
 
     study.measure_in_batches(records, "clean/pairs", sources, partial(clean, sources))
     study.measure_in_batches(records, "clean/clouds", sample, partial(clean, sample))
@@ -146,7 +146,7 @@ def measure(job: study.Job) -> Records:
     return records
 
 
-def sheets(records: Records) -> list[Sheet]:
+def tables(records: Records) -> list[Table]:
     settings = records.settings
     study.require_finished(records, f"pgd/dupnet/{max(_PAPER_PGD)}", settings["clouds"]["examples"])
     of_pairs, of_clouds = (column(records, f"clean/{kind}", "labels") for kind in ("pairs", "clouds"))
@@ -177,10 +177,10 @@ def sheets(records: Records) -> list[Sheet]:
         study.budget_note(records),
     ]
     header = ["Attack", *(cell for title in _VICTIMS.values() for cell in (title, "Paper"))]
-    return [Sheet("table1", "Table 1: accuracy in % under attacks on DUP-Net", header, rows, notes), _outcomes(records)]
+    return [Table("table1", "Table 1: accuracy in % under attacks on DUP-Net", header, rows, notes), _outcomes(records)]
 
 
-def _outcomes(records: Records) -> Sheet:
+def _outcomes(records: Records) -> Table:
     labels, rows = column(records, "clean/pairs", "labels"), []
     for name, title in _VICTIMS.items():
         success, distances, answers = (column(records, f"cw/{name}", key) for key in ("success", "distances", "dupnet"))
@@ -188,7 +188,7 @@ def _outcomes(records: Records) -> Sheet:
         mean = f"{distances[success].mean():.2f}" if success.any() else ""
         rows.append([f"C&W on {title}", *counts, mean, f"{_PAPER_DISTANCES[name]:.2f}"])
     header = ["Attack", "Reached the target", "Of those, right again behind DUP-Net", "Mean L2 distance", "Paper"]
-    return Sheet("table1-distances", "Table 1: what C&W found", header, rows, ["The mean is over the successes."])
+    return Table("table1-distances", "Table 1: what C&W found", header, rows, ["The mean is over the successes."])
 
 
 def figures(records: Records) -> dict[str, Figure]:
@@ -208,4 +208,4 @@ def figures(records: Records) -> dict[str, Figure]:
     return {"figure8.png": figure("punet"), "figure9.png": figure("dupnet")}
 
 
-STUDIES = {"table1": study.Study(measure, sheets, figures)}
+STUDIES = {"table1": study.Study(measure, tables, figures)}

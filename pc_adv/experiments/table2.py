@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pc_adv.core.attacks.pgd import PGD
-from pc_adv.core.errors import InputError
-from pc_adv.core.examples import Examples
-from pc_adv.core.loading import load_victim
-from pc_adv.core.pictures import one_of_each_class
-from pc_adv.core.records import Records
-from pc_adv.core.threats import L2Ball, LinfBall
+from pc_adv.attacks.pgd import PGD
+from pc_adv.clouds.fitting import stored_for
+from pc_adv.clouds.loading import load_victim
+from pc_adv.clouds.pictures import Row, attack_figure
+from pc_adv.data.examples import Examples
 from pc_adv.experiments import estimates, study
-from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.study import Columns, column
-from pc_adv.fitting import stored_for
+from pc_adv.experiments.tables import Table, percent
 from pc_adv.gvg import GatherPGD, GvGPointNet2
 from pc_adv.gvg.attack import indicated_centres
-from pc_adv.pictures import Row, attack_figure
+from pc_adv.results.pictures import one_of_each_class
+from pc_adv.results.records import Records
+from pc_adv.support.errors import InputError
+from pc_adv.threats.balls import L2Ball, LinfBall
 
 _LOSSES = {"xent": "Cross-entropy", "adv": "Equation 6", "gather": "Gather loss"}
 # By the norm and its epsilon or delta, in the order of `_LOSSES`.
@@ -63,10 +63,10 @@ def measure(job: study.Job) -> Records:
     budget, victim = BUDGETS[job.budget], load_victim(job.model or "gvg")
     model = victim.model
     if not isinstance(model, GvGPointNet2):
-        raise InputError(f"{job.model} is not a GvG-PointNet++. Train one with pc-adv train --backbone gvg.")
+        raise InputError(f"{job.model} is not a GvG-PointNet++. Train one with `backbone='gvg'`.")
     sample = (
         stored_for(victim, job.data or "modelnet40")
-        .relabelled(victim.class_names)
+        .relabelled(victim.spec.class_names)
         .sample(job.limit or budget.clouds, job.seed)
     )
     attacks = {norm: _attacks(budget, norm) for norm in ("inf", "2")}
@@ -109,7 +109,7 @@ def measure(job: study.Job) -> Records:
     return records
 
 
-def sheets(records: Records) -> list[Sheet]:
+def tables(records: Records) -> list[Table]:
     study.require_finished(records, "kept/2/0.32/gather", records.settings["clouds"]["examples"])
     labels, attacks, rows, masks = column(records, "clean", "labels"), records.settings["attacks"], [], []
     for (norm, size), paper in _PAPER.items():
@@ -131,8 +131,8 @@ def sheets(records: Records) -> list[Sheet]:
     header = ["Threat", *(cell for title in _LOSSES.values() for cell in (title, "Paper")), "All three"]
     clean = [f"The mean for a clean cloud is {column(records, 'clean', 'kept').mean():.1f}."]
     return [
-        Sheet("table2", "Table 2: accuracy in % under PGD on GvG-PointNet++", header, rows, notes),
-        Sheet("table2-mask", "Of 128 features, how many pass the mask", ["Threat", *_LOSSES.values()], masks, clean),
+        Table("table2", "Table 2: accuracy in % under PGD on GvG-PointNet++", header, rows, notes),
+        Table("table2-mask", "Of 128 features, how many pass the mask", ["Threat", *_LOSSES.values()], masks, clean),
     ]
 
 
@@ -155,4 +155,4 @@ def figures(records: Records) -> dict[str, Figure]:
     return {"figure2.png": figure(("inf", 0.05), ("2", 0.16)), "figure10.png": figure(*in_linf)}
 
 
-STUDIES = {"table2": study.Study(measure, sheets, figures)}
+STUDIES = {"table2": study.Study(measure, tables, figures)}

@@ -3,15 +3,17 @@
 from functools import partial
 from typing import Any
 
-from pc_adv.attacks import BIM, FGSM, MIM, NES, SPSA, Evolution
-from pc_adv.core.attacks.base import Attack
-from pc_adv.core.records import Records
+from pc_adv.attacks.base import Attack
+from pc_adv.attacks.estimation import NES, SPSA
+from pc_adv.attacks.pgd import BIM, FGSM, MIM
+from pc_adv.attacks.random_search import Evolution
 from pc_adv.experiments import published
 from pc_adv.experiments.cells import Bench, Cell, figure_in, method_notes, outcome_of, poolings_in, title_of
-from pc_adv.experiments.sheets import Sheet, percent
 from pc_adv.experiments.store import Design, StoredModel
 from pc_adv.experiments.study import Job, Study, precision_note
+from pc_adv.experiments.tables import Table, percent
 from pc_adv.pooling.registry import POOLINGS
+from pc_adv.results.records import Records
 
 # Test clouds, steps, queries of SPSA and NES, and queries of evolution, where the paper has 2,000 generations of 32.
 BUDGETS = {"smoke": (4, 2, 40, 40), "cpu": (100, 200, 500, 500), "paper": (None, 200, 2000, 64_000)}
@@ -36,7 +38,7 @@ def measure(job: Job) -> Records:
     return bench.measure(cells, clouds=sample.describe(), attacks={own.name: own.describe() for own in attacks})
 
 
-def sheets(records: Records) -> list[Sheet]:
+def tables(records: Records) -> list[Table]:
     def row(pooling: str) -> list[str]:
         ours = (percent(figure_in(records, f"{pooling}/{name}", "robust_accuracy")) for name in _TITLES)
         theirs = map(published.cell, published.TABLE_4.get(pooling, (None,) * len(_TITLES)))
@@ -53,7 +55,7 @@ def sheets(records: Records) -> list[Sheet]:
     ]
     header = ["Pooling", "Clean", *(text for title in _TITLES.values() for text in (title, "Paper"))]
     rows = list(map(row, poolings_in(records, tuple(POOLINGS))))
-    return [Sheet("table4", "Table 4: PointNet's accuracy in % under other attacks", header, rows, notes)]
+    return [Table("table4", "Table 4: PointNet's accuracy in % under other attacks", header, rows, notes)]
 
 
-STUDIES = {"table4": Study(measure, sheets)}
+STUDIES = {"table4": Study(measure, tables)}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 from keras import ops
 
-from pc_adv.core.backend import Tensor
+from pc_adv.backend import Tensor
 from pc_adv.pointnet.shared_mlp import SharedMLP, by_row
 
 _SUMMED_FEATURES = 128  # Equation 5's n'.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import keras
 
-from pc_adv.core.backend import Tensor
-from pc_adv.core.dense_block import DenseBlock
+from pc_adv.backend import Tensor
+from pc_adv.pooling.dense_block import DenseBlock
 
 
 class Head(keras.layers.Layer):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import keras
 
-from pc_adv.core.errors import InputError
-from pc_adv.core.tf1_checkpoints import Checkpoint, assign_all
+from pc_adv.backend.tf1_checkpoints import Checkpoint, assign_all
 from pc_adv.pointnet.pointnet_cls import PointNet
+from pc_adv.support.errors import InputError
 
 
 def variable_names(model: PointNet) -> dict[str, keras.Variable]:

@@ -11,8 +11,8 @@ from typing import Any
 
 from keras import ops
 
-from pc_adv.core import backend
-from pc_adv.core.backend import Tensor, Tensors
+from pc_adv import backend
+from pc_adv.backend import Tensor, Tensors
 
 Count = Any  # An int, or a scalar tensor where the point count is open, as in an export.
 _PAIRS_A_BLOCK = 1 << 22  # For each cloud. Up to 2,048 points, one block has them all.

@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from pc_adv.backbones.base import CloudClassifier, clouds_in_cache
-from pc_adv.core.backend import Tensor, Tensors
+from pc_adv.backend import Tensor, Tensors
 from pc_adv.pointnet.head import Head
 from pc_adv.pointnet.neighbours import farthest_point_sample, gather
 from pc_adv.pointnet.set_abstraction import Abstraction, SetAbstraction

@@ -7,11 +7,11 @@ import keras
 from keras import ops
 
 from pc_adv.backbones.base import CloudClassifier, clouds_in_cache
-from pc_adv.core.backend import Tensor, Tensors
-from pc_adv.core.fast_path import SurrogatePath
+from pc_adv.backend import Tensor, Tensors
 from pc_adv.pointnet.head import Head
 from pc_adv.pointnet.shared_mlp import SharedMLP, maximum
 from pc_adv.pointnet.transform_nets import TransformNet, orthogonality_penalty
+from pc_adv.victims.abilities import SurrogatePath
 
 # The original takes 0.001 times the sum over its batch of 32. On the mean, the batch size changes nothing.
 _PENALTY_WEIGHT = 0.001 * 32

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import keras
 from keras import ops
 
-from pc_adv.core import backend
-from pc_adv.core.backend import Tensor, Tensors
+from pc_adv import backend
+from pc_adv.backend import Tensor, Tensors
 from pc_adv.pointnet.neighbours import ball_query, flat_indices, gather, nearest, point_count
 from pc_adv.pointnet.shared_mlp import SharedMLP
 

@@ -10,8 +10,8 @@ from keras import ops
 
 from pc_adv.backbones.base import clouds_in_cache
 from pc_adv.backbones.point_layers import PointNetLayer
-from pc_adv.core.backend import Tensor, Tensors
-from pc_adv.core.smoothing import temperature_at
+from pc_adv.backend import Tensor, Tensors
+from pc_adv.backend.smoothing import temperature_at
 from pc_adv.pooling import host_kernels
 from pc_adv.pooling.feature_map import FeatureMap
 

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import InputError, require_count
+from pc_adv.backend import Tensor
 from pc_adv.pooling.base import Pooling
+from pc_adv.support.errors import InputError, require_count
 
 
 @keras.saving.register_keras_serializable("pc_adv")

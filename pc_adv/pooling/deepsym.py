@@ -7,12 +7,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from pc_adv.core.backend import Tensor
-from pc_adv.core.dense_block import DenseBlock
-from pc_adv.core.errors import require_count
+from pc_adv.backend import Tensor
 from pc_adv.pooling.base import Pooling
+from pc_adv.pooling.dense_block import DenseBlock
 from pc_adv.pooling.feature_map import FastPooling, FeatureMap
 from pc_adv.pooling.ranks import resample_ranks, resampling_matrix, sort_channels
+from pc_adv.support.errors import require_count
 
 
 @keras.saving.register_keras_serializable("pc_adv")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from keras import ops
 
-from pc_adv.core import backend
-from pc_adv.core.backend import Tensor
-from pc_adv.core.smoothing import shared_between_ranks, shares_near
+from pc_adv import backend
+from pc_adv.backend import Tensor
+from pc_adv.backend.smoothing import shared_between_ranks, shares_near
 from pc_adv.pooling import host_kernels
 
 

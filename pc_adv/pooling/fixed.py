@@ -5,12 +5,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import require_count
+from pc_adv.backend import Tensor
 from pc_adv.pooling import host_kernels
 from pc_adv.pooling.base import Pooling
 from pc_adv.pooling.feature_map import FastPooling
 from pc_adv.pooling.ranks import sort_channels
+from pc_adv.support.errors import require_count
 
 
 @keras.saving.register_keras_serializable("pc_adv")

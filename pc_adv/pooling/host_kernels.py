@@ -15,8 +15,9 @@ import numpy as np
 from keras import ops
 from scipy.sparse import csr_array
 
-from pc_adv.core import backend, processor
-from pc_adv.core.backend import Tensor, Tensors
+from pc_adv import backend
+from pc_adv.backend import Tensor, Tensors
+from pc_adv.support import processor
 
 _VALUES_PER_BLOCK = 1 << 18  # Its keys and results stay in cache.
 _BLOCKS_PER_PIECE = 4  # Up to here the array is one of an attack's pieces, and the other cores have their own.

@@ -3,7 +3,7 @@
 import numpy as np
 from keras import ops
 
-from pc_adv.core.backend import Tensor
+from pc_adv.backend import Tensor
 
 
 def sort_channels(features: Tensor) -> Tensor:

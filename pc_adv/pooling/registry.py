@@ -1,17 +1,16 @@
 """Poolings by name, as commands and stored settings give them."""
 
-import inspect
-from typing import Any, cast
+from typing import Any
 
 import keras
 
-from pc_adv.core.errors import InputError, first_line
-from pc_adv.core.plugins import import_object
 from pc_adv.pooling.attention import AttentionPooling, GatedAttentionPooling, PMAPooling
 from pc_adv.pooling.deepsym import DeepSymPooling
 from pc_adv.pooling.fixed import MaxPooling, MedianPooling, SumPooling
 from pc_adv.pooling.fspool import FSPooling
 from pc_adv.pooling.softpool import SoftPooling
+from pc_adv.support.errors import InputError
+from pc_adv.support.plugins import build_layer, import_object
 
 POOLINGS: dict[str, type[keras.layers.Layer]] = {
     "max": MaxPooling,
@@ -30,14 +29,8 @@ def make_pooling(name: str, points: int, options: dict[str, Any] | None = None) 
     """Build a pooling from its name or `module:Class`. One that takes a `points` argument is given it."""
     cls = import_object(name) if ":" in name else POOLINGS.get(name.lower())
     if cls is None:
-        raise InputError(f"pooling must be one of {', '.join(POOLINGS)} or module:Class, not {name!r}.")
-    if not (isinstance(cls, type) and issubclass(cls, keras.layers.Layer)):
-        raise InputError(f"The pooling {name} is not a subclass of keras.layers.Layer.")
-    sized = {"points": points} if "points" in inspect.signature(cast(Any, cls).__init__).parameters else {}
-    try:
-        return cls(**sized | (options or {}))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The pooling {name} does not take these options: {first_line(error)}.") from error
+        raise InputError(f"`pooling` must be one of {', '.join(POOLINGS)} or module:Class, not {name!r}.")
+    return build_layer(cls, name, points, options or {})
 
 
 def describe_pooling(layer: keras.layers.Layer) -> tuple[str, dict[str, Any]]:

@@ -7,11 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from pc_adv.core.backend import Tensor
-from pc_adv.core.errors import require_count
-from pc_adv.core.smoothing import shares_near
+from pc_adv.backend import Tensor
+from pc_adv.backend.smoothing import shares_near
 from pc_adv.pooling.base import Pooling
 from pc_adv.pooling.feature_map import FastPooling
+from pc_adv.support.errors import require_count
 
 
 @keras.saving.register_keras_serializable("pc_adv")

@@ -1,1 +1,1 @@
-"""Recipes for point clouds, and the function that runs one."""
+"""Objectives, recipes, the training loop, and the card of a finished run."""

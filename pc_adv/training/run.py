@@ -1,88 +1,132 @@
-"""Training a point-cloud classifier."""
+"""A whole run: train, store the model, measure the stored weights on the test set, and write the card."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import keras
 
-from pc_adv.backbones.base import CloudClassifier
-from pc_adv.core.errors import InputError
-from pc_adv.core.examples import Examples
-from pc_adv.core.terminal import tell
-from pc_adv.core.threats import NormBall
-from pc_adv.core.training.run import Run, run_training
-from pc_adv.core.victims import Victim, as_victim
-from pc_adv.fitting import coordinate_ball, radius_for
-from pc_adv.training.recipes import RECIPES, CloudRecipe, get_recipe
+from pc_adv import backend
+from pc_adv.attacks.running import classify
+from pc_adv.backend import environment
+from pc_adv.backend.keras_files import source_file
+from pc_adv.data.examples import Examples
+from pc_adv.results.result import Result
+from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import log
+from pc_adv.threats.base import Threat
+from pc_adv.training.cards import first_measurements, write_card
+from pc_adv.training.heads import with_head_for
+from pc_adv.training.loop import fit
+from pc_adv.training.recipe import Recipe
+from pc_adv.training.trainer import ClassifierTrainer
+from pc_adv.training.workers import open_run
+from pc_adv.victims.adapter import weights_hash
+from pc_adv.victims.victim import Victim
 
 
-def threat_for_testing(recipe: CloudRecipe, clouds: Examples) -> NormBall:
-    """The threat that a run was trained for, or the default one if it was trained for none."""
-    if recipe.epsilon:
-        return recipe.threat(clouds.shape)
-    return coordinate_ball("inf", radius_for(clouds, None), clouds.shape[-1])
+@dataclass(frozen=True)
+class Run:
+    """A finished run.
+
+    Attributes:
+        folder: Where it is stored. Commands take it as a MODEL.
+        card: The content of its `card.json`.
+        history: One row of metrics for each epoch.
+        result: PGD-200 on the test set, or on the sample of it that the card names, on the stored weights.
+    """
+
+    folder: Path
+    card: dict[str, Any]
+    history: list[dict[str, float]]
+    result: Result
 
 
-def train(
-    model: keras.Model | Victim,
+def run_training(
+    victim: Victim,
     training: Examples,
     test: Examples,
-    recipe: CloudRecipe | str = "fast",
+    recipe: Recipe,
     *,
-    out: str | Path | None = None,
-    threat: NormBall | None = None,
-    limit: int | None = None,
-    callbacks: Sequence[keras.callbacks.Callback] = (),
-    overwrite: bool = False,
-    tune: bool = False,
+    architecture: dict[str, Any],
+    test_threat: Threat,
+    out: Path | None,
+    default_name: str,
+    limit: int | None,
+    callbacks: Sequence[keras.callbacks.Callback],
+    overwrite: bool,
     attack_limit: int | None = None,
+    tune: bool = False,
 ) -> Run:
-    """Train `model` in place, store it, and attack the stored weights with PGD-200. A killed run resumes.
+    """Train the victim's Keras model in place; it ends with exactly the weights that are stored and measured.
 
-    Args:
-        model: Any Keras model from `[batch, points, 3]` to logits. A `Victim` of it may declare other outputs.
-            Further columns, such as normals, are passed on unchanged.
-        training: Validation is held out from these.
-        recipe: One given by name has its radius scaled to the clouds' size. Any other is taken as it is.
-        test: Used once, after the epoch has been chosen.
-        out: The run's folder. By default a new one under `runs`.
-        threat: The test attack's. By default the recipe's, or that of `audit` after plain training.
-        limit: Test on a seeded sample of this size.
-        callbacks: Passed to `fit`. They see `val_accuracy` and `val_robust_accuracy`.
-        overwrite: Replace the run that is in `out`.
-        tune: `model` is already trained. If the data has other classes, a copy with a new head is trained instead.
-        attack_limit: Attack only a seeded sample of the test examples.
+    Clean accuracy is measured on `limit` test examples, and PGD-200 on `attack_limit` of those. With `tune` the
+    model is a trained one: the run records its hash and, if the data has other classes, trains a copy with a new head.
     """
-    if len(training.shape) != 2 or training.shape[1] < 3:
-        raise InputError(f"Training takes clouds of shape [points, 3], not {list(training.shape)}.")
-    if isinstance(recipe, str):
-        recipe = get_recipe(recipe).sized_for(training) if recipe in RECIPES else get_recipe(recipe)
-    if recipe.rotate and training.shape[1] > 3:
-        raise InputError("It is unknown how the columns after the third would turn with a cloud. Use --no-rotate.")
-    victim = as_victim(model)
-    model = victim.model
-    fixed_points = victim.input_shape and victim.input_shape[0]
-    if fixed_points and recipe.epoch_shape(0, training.shape)[0] < fixed_points:
-        tell(f"The model takes exactly {fixed_points} points, so every epoch trains on that many.")
-        recipe = replace(recipe, coarse_share=0.0, doubled_share=0.0)
-    if isinstance(model, CloudClassifier):
-        architecture = model.architecture()
-        name = "-".join(architecture[key].rpartition(":")[2] for key in ("backbone", "pooling") if key in architecture)
-    else:
-        architecture, name = {"class": type(model).__name__}, "model"
-    return run_training(
-        victim,
-        training,
-        test,
-        recipe,
-        architecture=architecture,
-        test_threat=threat or threat_for_testing(recipe, training),
-        out=None if out is None else Path(out),
-        default_name=f"{name}-{recipe.name}",
-        limit=limit,
-        callbacks=callbacks,
-        overwrite=overwrite,
-        tune=tune,
-        attack_limit=attack_limit,
-    )
+    if not victim.abilities.training:
+        raise InputError("Only a Keras model can be trained. Give its .keras file or its run folder.")
+    source = source_file(victim.model)
+    if tune:
+        architecture = architecture | {"from": weights_hash(victim.model.weights)}
+        with backend.Replicas(victim.model).scope():
+            victim = with_head_for(victim, training, recipe.seed)
+    model: keras.Model = victim.model
+    training, test = training.relabelled(victim.spec.class_names), test.relabelled(victim.spec.class_names)
+    test = test.sample(limit, recipe.seed)
+    _check_fit(victim, training, test)
+    fitted, validation = training.split(recipe.validation_fraction, recipe.seed)
+    data = training.describe()
+    settings = {"recipe": recipe.describe(), "model": architecture, "data": data}
+    replicas = backend.Replicas(model)
+    _check_batches(len(fitted), recipe, replicas.count)
+    with open_run(replicas, out, Path("runs", default_name), settings, overwrite, source) as (folder, path):
+        environment.announce_device()
+        log.info(f"Training on {len(fitted):,} examples of {training.name}, validating on {len(validation):,}: {path}")
+        if replicas.count > 1:
+            log.info(f"Each batch is spread over {replicas.count} replicas.")
+
+        with replicas.scope():
+            trainer = ClassifierTrainer(victim, recipe, fitted, validation)
+        state, attacked = fit(trainer, folder, callbacks), test.sample(attack_limit, recipe.seed)
+        kept = f"Kept epoch {state.kept_epoch} as {path / folder.model.name}"
+        log.info(f"{kept}. Attacking {len(attacked):,} test examples with PGD-200.")
+        measurements, result = first_measurements(victim, test, attacked, test_threat, recipe.seed)
+        result.save(folder.path)
+        facts: dict[str, Any] = {
+            "model": architecture | _interface(victim),
+            "recipe": recipe.describe(),
+            "terms": training.terms,
+        }
+        facts["data"] = data | {"validation_examples": len(validation), "test": test.describe()}
+        facts |= {"kept_epoch": state.kept_epoch, "replicas": replicas.count, "training_seconds": state.seconds}
+        card = write_card(folder.path, recipe.domain, model, measurements, **facts)
+    return Run(path, card, state.history, result)
+
+
+def _interface(victim: Victim) -> dict[str, Any]:
+    """What was declared of the model that its file does not say. `load_victim` reads it back from the card."""
+    declared, own = vars(victim.spec), vars(Victim(victim.model).spec)
+    return {name: declared[name] for name in ("outputs", "bounds", "class_names") if declared[name] != own[name]}
+
+
+def _check_fit(victim: Victim, training: Examples, test: Examples) -> None:
+    """Find now, and not after hours of training, what would stop the run at its end."""
+    if training.labels.min() == training.labels.max():
+        raise InputError(f"{training.name} has only one class. A classifier needs at least two.")
+    victim.predictions(training.sample(16).inputs())  # They show the kind of its scores, on which the loss depends.
+    for examples in (training, test):
+        highest = examples.labels.argmax(axis=0, keepdims=True)
+        classify(victim, examples.inputs(highest), examples.labels[highest])
+        for batch in examples.batches(256):
+            victim.spec.checked(examples.inputs(batch))
+
+
+def _check_batches(examples: int, recipe: Recipe, replicas: int) -> None:
+    smallest = examples // math.ceil(examples / recipe.batch_size)
+    if replicas > 1 and smallest < 2 * replicas:
+        raise InputError(
+            f"A batch of {smallest} leaves some of the {replicas} replicas fewer than the two examples that batch "
+            "normalisation needs. Raise `batch_size`, which counts the examples of all replicas together."
+        )

@@ -15,11 +15,12 @@ import capsnet_gtsrb
 import pc_adv
 from benchmarks import peers
 from benchmarks.measuring import Job, each_in_a_process, peak_gigabytes, timed
-from pc_adv.core import environment
-from pc_adv.core.checkpoints import read_card
-from pc_adv.core.commands import display
-from pc_adv.core.terminal import tell
-from pc_adv.fitting import cloud_shape
+from pc_adv.attacks.running import make_task
+from pc_adv.backbones.inputs import usual_points
+from pc_adv.backend import environment
+from pc_adv.commands import display
+from pc_adv.results.checkpoints import read_card
+from pc_adv.support.terminal import log
 
 Data = Annotated[str, typer.Option()]
 _DISGUISES: dict[str, Callable[[keras.Model, Any], Any]] = {
@@ -36,8 +37,8 @@ def _problem(model: str, data: str, limit: int) -> tuple[Any, pc_adv.Victim, pc_
     is_sign = (read_card(model) or {}).get("domain") == "signs"
     package: Any = capsnet_gtsrb if is_sign else pc_adv
     victim = package.load_victim(model)
-    size = {} if is_sign else {"points": cloud_shape(victim)[0] or victim.points}
-    examples = package.load_data(data, **size).relabelled(victim.class_names)
+    size = {} if is_sign else {"points": usual_points(victim)}
+    examples = package.load_data(data, **size).relabelled(victim.spec.class_names)
     return package, victim, examples.sample(limit), pc_adv.LinfBall(8 / 255 if is_sign else 0.05)
 
 
@@ -54,9 +55,8 @@ def strength(model: str, data: Data, limit: int = 100, out: Path | None = None) 
         holds: np.ndarray = is_right.copy()
         for rows in np.array_split(np.flatnonzero(is_right), -(-is_right.sum() // (8 if package is pc_adv else 64))):
             found = attack(victim, examples.inputs(rows), examples.labels[rows], threat.epsilon, steps)
-            holds[rows] = (
-                victim.predictions(threat.enforce(victim, examples.inputs(rows), found)) == examples.labels[rows]
-            )
+            task = make_task(victim, threat, examples.inputs(rows), examples.labels[rows])[0]
+            holds[rows] = victim.predictions(task.project(found)) == task.labels
         return holds
 
     # Each of ours gets a new victim, so that its time includes compiling.
@@ -70,7 +70,7 @@ def strength(model: str, data: Data, limit: int = 100, out: Path | None = None) 
     outcomes = {}
     for name, job in jobs.items():
         outcomes[name] = timed(job)
-        tell(f"{name}: {outcomes[name][0].sum()} hold, {outcomes[name][1]:.0f} s")
+        log.info(f"{name}: {outcomes[name][0].sum()} hold, {outcomes[name][1]:.0f} s")
     rows = [
         [name, f"{holds.mean():.1%}", np.sum(outcomes["Audit"][0] & ~holds), f"{seconds:.0f}"]
         for name, (holds, seconds) in outcomes.items()
@@ -89,7 +89,7 @@ def disguises(model: str, data: Data, limit: int = 50, only: list[str] | None = 
         found = package.audit(partial(_DISGUISES[name], victim.model), examples, threat, quick=True)
         codes = ", ".join(warning.code for warning in found.warnings)
         rows.append([name, f"{found.clean_accuracy:.1%}", f"{found.robust_accuracy:.1%}", codes])
-        tell(" | ".join(rows[-1]))
+        log.info(" | ".join(rows[-1]))
     display.print_table(["Disguise", "Clean", "Audited", "Warnings"], rows)
 
 

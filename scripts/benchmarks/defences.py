@@ -9,8 +9,9 @@ import tensorflow as tf
 
 import pc_adv
 from benchmarks.measuring import PRODUCT_FLOPS, best_seconds, large_products, peak_gigabytes
-from pc_adv.core import environment
-from pc_adv.core.commands import display
+from pc_adv.attacks.access import Access
+from pc_adv.backend import environment
+from pc_adv.commands import display
 from pc_adv.dupnet.outlier_removal import remove_outliers
 from pc_adv.pointnet.neighbours import ball_query, farthest_point_sample, gather
 
@@ -47,7 +48,7 @@ def dupnet(data: str = "shapes", batch_size: int = 32, rounds: int = 6) -> None:
     """Time a gradient step through the shipped DUP-Net beside its matrix products alone, and take the peak memory."""
     victim = pc_adv.load_victim("dupnet")
     clouds = pc_adv.load_data(data).sample(batch_size).inputs()
-    step = partial(victim.gradient, clouds, victim.predictions(clouds))
+    step = partial(Access(victim).gradient, clouds, victim.predictions(clouds))
     seconds, *products = best_seconds([step, *large_products()], rounds)
     ours, peak, rate = 1000 * seconds / len(clouds), peak_gigabytes(), PRODUCT_FLOPS / min(products)
     counts = {"The original's": dupnet_flops(victim.model)}

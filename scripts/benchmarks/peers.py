@@ -27,7 +27,7 @@ def foolbox_pgd(
     victim: pc_adv.Victim, inputs: np.ndarray, labels: np.ndarray, epsilon: float, steps: int
 ) -> np.ndarray:
     """The inputs after Foolbox's L-infinity PGD, with the paper's step."""
-    model = foolbox.TensorFlowModel(partial(victim.model, training=False), bounds=victim.bounds or _NO_BOUNDS)
+    model = foolbox.TensorFlowModel(partial(victim.model, training=False), bounds=victim.spec.bounds or _NO_BOUNDS)
     attack = foolbox.attacks.LinfPGD(steps=steps, rel_stepsize=0.1)
     return np.asarray(attack.run(model, tf.constant(inputs), tf.constant(labels), epsilon=epsilon))
 
@@ -63,4 +63,4 @@ def art_apgd(victim: pc_adv.Victim, inputs: np.ndarray, labels: np.ndarray, epsi
 def _art_model(victim: pc_adv.Victim, inputs: np.ndarray) -> Any:
     model: Any = victim.model
     loss = keras.losses.CategoricalCrossentropy(from_logits=True)
-    return TensorFlowV2Classifier(model, model.class_count, inputs.shape[1:], loss, clip_values=victim.bounds)
+    return TensorFlowV2Classifier(model, model.class_count, inputs.shape[1:], loss, clip_values=victim.spec.bounds)

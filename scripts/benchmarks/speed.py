@@ -26,14 +26,15 @@ from benchmarks.measuring import (
 )
 from capsnet_gtsrb.data.drawn import draw_speed_limit
 from capsnet_gtsrb.data.images import to_inputs
-from pc_adv.core import environment, processor
-from pc_adv.core.attacks.base import example_seeds
-from pc_adv.core.commands import display
-from pc_adv.core.terminal import tell
-from pc_adv.core.training.trainer import AdversarialTrainer
+from pc_adv.attacks.running import example_seeds, make_task
+from pc_adv.backend import environment
+from pc_adv.commands import display
 from pc_adv.experiments import overhead
 from pc_adv.pooling import AttentionPooling, DeepSymPooling, MaxPooling, MedianPooling, PMAPooling
 from pc_adv.pooling.registry import POOLINGS
+from pc_adv.support import processor
+from pc_adv.support.terminal import log
+from pc_adv.training.trainer import ClassifierTrainer
 
 _HARMLESS = pc_adv.LinfBall(1e-7)  # Nothing is fooled, so no example leaves our batch early.
 _MODELS = [*(f"pointnet/{pooling}" for pooling in POOLINGS), "deepsets/max", "dss/max"]
@@ -50,17 +51,17 @@ def _untrained(name: str, points: int) -> pc_adv.PointCloudClassifier:
 
 def _our_steps(victim: pc_adv.Victim, clouds: np.ndarray, steps: int) -> Job:
     """A job of that many gradient passes, compiled. Our attack takes one more than its steps, for the last iterate."""
-    labels, seeds = victim.predictions(clouds).astype("int32"), example_seeds(0, np.arange(len(clouds)))
-    job = partial(pc_adv.PGD(steps=steps - 1).search, victim, _HARMLESS, clouds, labels, seeds)
-    if job().queries.min() < steps:
+    task = make_task(victim, _HARMLESS, clouds, victim.predictions(clouds))[0]
+    (job := partial(pc_adv.PGD(steps=steps - 1).search, task))()
+    if task.queries.min() < steps:
         raise RuntimeError("An example left the batch early, which would flatter our time.")
     return job
 
 
 def _update(model: pc_adv.PointCloudClassifier, clouds: np.ndarray) -> Job:
     """A job of one training step without its attack."""
-    trainer = AdversarialTrainer(pc_adv.Victim(model), pc_adv.get_recipe("plain", coarse_share=0), clouds.shape[1:], 1)
-    labels = np.zeros(len(clouds), np.int32)
+    examples = pc_adv.Examples(clouds, labels := np.zeros(len(clouds), np.int32))
+    trainer = ClassifierTrainer(pc_adv.Victim(model), pc_adv.get_recipe("plain", coarse_share=0), examples, examples)
     return partial(trainer.train_on_batch, clouds, labels, example_seeds(0, labels))
 
 
@@ -101,7 +102,7 @@ def speed(models: Models = None, points: int = 1024, batch_size: int = 16, steps
         floor = step_flops(model) / rate
         figures = (ours, foolbox, art, floor, foolbox / ours, ours / floor, halved, update / len(clouds), rate / 1e6)
         rows.append([name, *(f"{figure:.1f}" for figure in figures)])
-        tell(" ".join(rows[-1]))
+        log.info(" ".join(rows[-1]))
     lower = "bfloat16" if processor.has_bfloat16() else "Ours again"
     display.print_table(
         ["Model", "Ours", "Foolbox", "ART", "Floor", "Foolbox / ours", "Ours / floor", lower, "Update", "GFLOP/s"], rows

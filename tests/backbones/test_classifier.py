@@ -7,8 +7,8 @@ import pytest
 
 import pc_adv
 from pc_adv.backbones.point_layers import DeepSetsLayer, DSSLayer
-from pc_adv.core.cards import trainable_parameters
-from pc_adv.core.keras_files import save_compact
+from pc_adv.backend.keras_files import save_compact
+from pc_adv.training.cards import trainable_parameters
 from tests.helpers import disturb, normal, small_classifier
 
 TABLE_5 = {

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 import pc_adv
+from pc_adv import backend
+from pc_adv.attacks.access import Access
+from pc_adv.attacks.losses import log_odds
 from pc_adv.backbones import base, classifier
-from pc_adv.core import backend
-from pc_adv.core.fast_path import has_fast_path
-from pc_adv.core.losses import log_odds
 from pc_adv.pooling import MaxPooling
 from pc_adv.pooling.registry import POOLINGS
+from pc_adv.victims.abilities import has_fast_path
 from tests.helpers import disturb, normal, outputs_and_gradients, small_classifier, small_pooling
 
 
@@ -69,9 +70,9 @@ def test_frozen_layers_keep_their_statistics():
 
 def compiled_gradient(victim, clouds):
     def gradient(inputs, labels):
-        return victim.gradient_function(log_odds, clouds.shape[1:])(inputs, labels)
+        return Access(victim).gradient_function(log_odds, clouds.shape[1:])(inputs, labels)
 
-    return victim.run_compiled("gradient", gradient, clouds, np.zeros(len(clouds), "int32"))
+    return victim.passes.run_compiled("gradient", gradient, clouds, np.zeros(len(clouds), "int32"))
 
 
 def test_uneven_pieces_are_joined_in_order(monkeypatch):

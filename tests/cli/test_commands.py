@@ -195,7 +195,7 @@ def test_one_bad_file_does_not_lose_the_others(command, trained_run, chair, tmp_
     ],
 )
 def test_bad_input_gives_one_line_and_status_2(command, trained_run, chair, arrays, monkeypatch, arguments, message):
-    monkeypatch.setattr("pc_adv.core.downloads.Download.fetch", None)
+    monkeypatch.setattr("pc_adv.data.downloads.Download.fetch", None)
     keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Flatten(), keras.layers.Dense(2)]).save("image.keras")
     printed = command(*arguments.replace("RUN", str(trained_run.folder)).split(), status=2)
     assert printed.out == ""

@@ -10,9 +10,9 @@ import capsnet_gtsrb.cli
 import pc_adv
 from capsnet_gtsrb.data.images import write_image
 from pc_adv import InputError, cli
-from pc_adv.core.files import write_json
-from pc_adv.core.out_folders import LIST_FILE, OutFolder
-from pc_adv.core.training.folder import RunFolder
+from pc_adv.results.formats import write_json
+from pc_adv.results.out_folders import LIST_FILE, OutFolder
+from pc_adv.training.folder import RunFolder
 from tests.helpers import linear_model, normal
 from tests.signs.helpers import noise
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
-from pc_adv.core.profiling import read_trace
+from pc_adv.backend.profiling import read_trace
 from pc_adv.experiments.overhead import PAPER
 from pc_adv.pooling.registry import POOLINGS
 from tests.helpers import process

@@ -13,8 +13,8 @@ from PIL import Image
 import capsnet_gtsrb.cli
 import pc_adv
 from pc_adv import cli
-from pc_adv.data.geometry import normalise
-from pc_adv.data.published import MODELNET10_CLASSES
+from pc_adv.clouds.data.published import MODELNET10_CLASSES
+from pc_adv.clouds.geometry import normalise
 from tests.helpers import linear_model
 
 NAMES = [f"{letter}-shape" for letter in "abcdefghijkl"]
@@ -191,7 +191,7 @@ def test_the_radius_follows_the_datas_size_and_a_number_stays_in_its_units(measu
 
 
 def test_a_report_names_the_units_of_rescaled_files():
-    from pc_adv.domain import CLOUDS as DOMAIN
+    from pc_adv.clouds.domain import CLOUDS as DOMAIN
 
     examples = pc_adv.load_data(folders(NAMES, CLOUDS * 500), points=8)
     settings = {"threat": pc_adv.LinfBall(0.05).describe(), "data": examples.describe(), "reading": examples.reading}

@@ -15,11 +15,12 @@ import tensorflow as tf
 
 import capsnet_gtsrb.cli
 from pc_adv import cli
-from pc_adv.core import environment, processor
-from pc_adv.core.commands import runner
-from pc_adv.core.errors import InputError, ServerError
-from pc_adv.core.files import staged
-from pc_adv.core.resources import shortage
+from pc_adv.backend import environment
+from pc_adv.commands import runner
+from pc_adv.support import processor
+from pc_adv.support.errors import InputError, ServerError
+from pc_adv.support.files import staged
+from pc_adv.support.resources import shortage
 
 STORED = Path(__file__).parents[1] / "stored" / "1"
 NO_SPACE = os.strerror(errno.ENOSPC)

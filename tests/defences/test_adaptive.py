@@ -11,18 +11,16 @@ from keras import ops
 import pc_adv
 from pc_adv import PGD, Examples, InputError, L2Ball, LinfBall, Victim, cli, run_attack
 from pc_adv.attacks import BIM, SPSA, CarliniWagner
-from pc_adv.core.attacks.adaptive import adapted
-from pc_adv.core.auditing.cascade import plan_cascade
-from pc_adv.core.checkpoints import read_card
-from pc_adv.core.defences import Defence
-from pc_adv.core.descriptions import describe_attack
-from pc_adv.core.inspection import Inspection
-from pc_adv.domain import CLOUDS
+from pc_adv.attacks.access import Access
+from pc_adv.attacks.running import adaptive_attacks, make_task
+from pc_adv.clouds.training import upsampler
 from pc_adv.dupnet import DUPNet, PUNet
 from pc_adv.gvg import GatherPGD
 from pc_adv.gvg.attack import attacks_on_the_mask
-from pc_adv.training import upsampler
-from tests.helpers import linear_model, normal
+from pc_adv.results.checkpoints import read_card
+from pc_adv.results.descriptions import describe_attack
+from pc_adv.victims.abilities import DefenceSpec
+from tests.helpers import linear_model, normal, planned_attacks
 
 KERNEL = normal(4, 3, 3)
 
@@ -87,9 +85,13 @@ def test_a_users_model_keeps_its_size_bounds_and_declarations_behind_the_defence
     printed = run_command(cli.main, "defend", "theirs.keras", *flags).out
     assert "The attacker was adaptive: it knew of DUP-Net." in printed
     victim, card = pc_adv.load_victim("run"), read_card("run")
-    assert (victim.outputs, tuple(victim.bounds), victim.points) == ("probabilities", (-1, 1), 24)
-    assert (card["clean_examples"], card["pgd_examples"], card["model"]["sha256"]) == (6, 2, victim.sha256)
-    assert card["model"]["classifier"]["sha256"] == pc_adv.load_victim("theirs.keras").sha256
+    assert (victim.spec.outputs, tuple(victim.spec.bounds), victim.spec.points) == ("probabilities", (-1, 1), 24)
+    assert (card["clean_examples"], card["pgd_examples"], card["model"]["sha256"]) == (
+        6,
+        2,
+        victim.describe()["sha256"],
+    )
+    assert card["model"]["classifier"]["sha256"] == pc_adv.load_victim("theirs.keras").describe()["sha256"]
     restored = victim.model.restored(normal(1, 50, 3)).numpy()
     assert (restored.shape, np.abs(restored).max()) == ((1, 24, 3), 1)
     assert "holds a finished run" in run_command(cli.main, "defend", "theirs.keras", *flags, status=2).err
@@ -129,7 +131,7 @@ class Gate(keras.Model):
         return None
 
     def defence(self):
-        return Defence(name="a gate", further_attacks=attacks_on_the_mask)
+        return DefenceSpec(name="a gate", adaptive_attacks=attacks_on_the_mask)
 
 
 def test_evaluate_gets_through_a_mask_that_stops_the_cross_entropy():
@@ -143,14 +145,19 @@ def test_evaluate_gets_through_a_mask_that_stops_the_cross_entropy():
         "; then PGD-60 on the gather loss; then PGD-60 on Equation 6, 10 values of beta"
     )
     assert "then" not in oblivious.settings["attack"]
-    assert adapted(SPSA(), victim) == SPSA()
+    assert adaptive_attacks(SPSA(), victim) == []
 
 
 def test_the_gather_loss_is_climbed_and_beta_follows_it():
     victim, clean, labels = Victim(Gate()), np.zeros((2, 1, 3), "float32"), np.zeros(2, "int32")
-    gradient = GatherPGD(objective="gather")._gradient_function(victim, (1, 3))(ops.array(clean), labels, np.ones(2))[1]
+    gradient = GatherPGD(objective="gather")._gradient_function(Access(victim), None, (1, 3))(
+        ops.array(clean), labels, np.ones(2)
+    )[1]
     np.testing.assert_allclose(gradient[:, 0], [[1, 1, 0]] * 2, atol=1e-6)
-    betas, both = GatherPGD(rounds=2, betas=(0.01, 100))._aims(victim, clean, labels), np.arange(2)
+    betas, both = (
+        GatherPGD(rounds=2, betas=(0.01, 100))._aims(make_task(victim, LinfBall(1), clean, labels)[0]),
+        np.arange(2),
+    )
     np.testing.assert_allclose(betas(0, both, clean), [1, 1])
     np.testing.assert_allclose(betas(1, both, np.float32([[[0.5, 0, 0]], [[-0.01, 0, 0]]])), [10, 0.1], rtol=1e-5)
     assert betas(2, both, clean) is None
@@ -160,11 +167,10 @@ def test_the_gather_loss_is_climbed_and_beta_follows_it():
 
 def test_the_audit_of_gvg_aims_at_the_mask_unless_oblivious():
     victim = pc_adv.load_victim("gvg")
-    seen = Inspection(classes=40, randomness=0, gradients="exact", surrogates=(), extent=2)
     for own, expected in ((victim, ["gather", "adv"] * 2), (victim.oblivious(), [])):
-        stages = plan_cascade(CLOUDS, own, seen, LinfBall(0.05), (1024, 3), quick=False).stages
+        stages = planned_attacks(own, surrogates=())
         assert [stage.objective for stage in stages if isinstance(stage, GatherPGD)] == expected
-    assert adapted(PGD(), victim).then == (GatherPGD(objective="gather", step_size=0.1), GatherPGD(step_size=0.1))
+    assert adaptive_attacks(PGD(), victim) == [GatherPGD(objective="gather", step_size=0.1), GatherPGD(step_size=0.1)]
 
 
 def test_a_new_upsampler_starts_near_copies_of_its_input():

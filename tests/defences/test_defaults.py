@@ -7,7 +7,7 @@ from keras import ops
 from capsnet_gtsrb import Square
 from pc_adv import Examples, InputError, L2Ball, Victim, run_attack
 from pc_adv.attacks import CarliniWagner, Patches
-from pc_adv.training.upsampler import UpsamplerRecipe, train_upsampler
+from pc_adv.clouds.training.upsampler import UpsamplerRecipe, train_upsampler
 from tests.helpers import linear_model, normal
 
 

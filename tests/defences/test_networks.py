@@ -8,8 +8,8 @@ import tensorflow as tf
 
 import pc_adv
 from pc_adv import InputError, cli
-from pc_adv.core.cards import trainable_parameters
-from pc_adv.core.tf1_checkpoints import Checkpoint, check_shapes
+from pc_adv.backend.tf1_checkpoints import Checkpoint, check_shapes
+from pc_adv.clouds.training.architecture import choose_architecture
 from pc_adv.dupnet import PUNet, import_punet
 from pc_adv.dupnet.importers import layer_names
 from pc_adv.gvg import GvGPointNet2
@@ -18,7 +18,7 @@ from pc_adv.pointnet import PointNet, PointNet2, import_pointnet
 from pc_adv.pointnet.importers import variable_names
 from pc_adv.pointnet.set_abstraction import SetAbstraction
 from pc_adv.pointnet.transform_nets import orthogonality_penalty
-from pc_adv.training.architecture import choose_architecture
+from pc_adv.training.cards import trainable_parameters
 from tests.defences import plain_numpy
 from tests.helpers import disturb, normal, outputs_and_gradients
 

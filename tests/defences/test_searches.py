@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from pc_adv.clouds.training.patches import training_pairs
 from pc_adv.dupnet.losses import chamfer_distance, repulsion
 from pc_adv.dupnet.outlier_removal import inlier_mask, remove_outliers
-from pc_adv.dupnet.patches import training_pairs
 from pc_adv.pointnet import neighbours
 from pc_adv.pointnet.neighbours import ball_query, farthest_point_sample, nearest
 from pc_adv.pointnet.set_abstraction import propagate

@@ -13,10 +13,11 @@ from keras import ops
 import pc_adv
 from pc_adv import cli
 from pc_adv.attacks import CarliniWagner
-from pc_adv.core.records import Records
 from pc_adv.dupnet import DUPNet
 from pc_adv.experiments import study, table1
-from pc_adv.experiments.sheets import Sheet
+from pc_adv.experiments.tables import Table
+from pc_adv.results.records import Records
+from pc_adv.victims.passes import Passes
 from tests.helpers import linear_model, normal
 
 
@@ -53,7 +54,7 @@ def test_table_1_runs_and_then_resumes_without_attacking(run_command, trained_ru
     )
     assert 0.02 < np.abs(attacked - clean).max() < 0.02501
 
-    monkeypatch.delattr(pc_adv.Victim, "run_compiled")
+    monkeypatch.delattr(Passes, "run_compiled")
     assert json.loads(run_command(cli.main, *command).out) == first
     assert "other settings" in run_command(cli.main, *command, "--seed", 1, status=2).err
 
@@ -81,8 +82,8 @@ def test_a_table_refuses_another_kind_of_model(run_command, trained_run, name, m
 
 
 def test_cells_stay_text():
-    sheet = Sheet("name", "C&W", ["a|b", "=1+1"], [["<i>x_y</i>\n50%", "-0.5"]])
-    assert sheet.markdown() == "**C&W**\n\n| a\\|b | =1+1 |\n|---|---|\n| \\<i\\>x\\_y\\</i\\> 50% | -0.5 |\n"
-    assert list(csv.reader(io.StringIO(sheet.csv()))) == [["a|b", "'=1+1"], ["<i>x_y</i>\n50%", "-0.5"]]
-    assert r"\caption{C\&W.}" in sheet.latex()
-    assert r"\textless{}i\textgreater{}x\_y\textless{}/i\textgreater{} 50\% & -0.5 \\" in sheet.latex()
+    table = Table("name", "C&W", ["a|b", "=1+1"], [["<i>x_y</i>\n50%", "-0.5"]])
+    assert table.markdown() == "**C&W**\n\n| a\\|b | =1+1 |\n|---|---|\n| \\<i\\>x\\_y\\</i\\> 50% | -0.5 |\n"
+    assert list(csv.reader(io.StringIO(table.csv()))) == [["a|b", "'=1+1"], ["<i>x_y</i>\n50%", "-0.5"]]
+    assert r"\caption{C\&W.}" in table.latex()
+    assert r"\textless{}i\textgreater{}x\_y\textless{}/i\textgreater{} 50\% & -0.5 \\" in table.latex()

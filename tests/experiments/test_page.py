@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from pc_adv.core.files import read_json, write_json
-from pc_adv.core.records import Records
 from pc_adv.experiments import catalogue, page
+from pc_adv.results.formats import read_json, write_json
+from pc_adv.results.records import Records
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = sorted((ROOT / page.RECORDS).glob("*/"))

@@ -12,9 +12,9 @@ from scipy.stats import ttest_rel
 import pc_adv
 from pc_adv import PGD, Examples, LinfBall, Victim, cli
 from pc_adv.cli.reproduce import NAMES, PARTS
-from pc_adv.core.records import Records
 from pc_adv.experiments import catalogue, claims, embeddings, store, sweeps
 from pc_adv.experiments.regimes import REGIMES
+from pc_adv.results.records import Records
 from tests.helpers import linear_model, normal
 
 

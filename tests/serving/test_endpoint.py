@@ -15,7 +15,7 @@ import pc_adv
 from capsnet_gtsrb.data.images import write_image
 from pc_adv import InputError, LinfBall, cli
 from pc_adv.attacks import NES, Patches
-from pc_adv.core.serving import endpoint
+from pc_adv.victims.adapters import endpoint
 from tests.helpers import linear_model, normal
 from tests.serving.stand_in import StandIn
 from tests.signs.helpers import linear_victim, noise

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 import pc_adv
-from pc_adv.core.files import read_json, write_json
-from pc_adv.core.serving.layout import DESCRIPTION_FILE
+from pc_adv.results.formats import read_json, write_json
+from pc_adv.victims.adapters.layout import DESCRIPTION_FILE
 from tests.helpers import linear_model, normal, small_classifier
 
 
@@ -14,8 +14,8 @@ def test_versions_count_up_and_the_highest_is_loaded(tmp_path):
     models = [small_classifier(names) for names in (["a", "b"], ["c", "d"])]
     assert [pc_adv.export(model, "base").name for model in models] == ["10", "11"]
     assert sorted(path.name for path in (tmp_path / "base").iterdir()) == ["10", "11", "9"]
-    assert pc_adv.load_victim("base").class_names == ("c", "d")
-    assert pc_adv.load_victim("base/10").class_names == ("a", "b")
+    assert pc_adv.load_victim("base").spec.class_names == ("c", "d")
+    assert pc_adv.load_victim("base/10").spec.class_names == ("a", "b")
     with pytest.raises(pc_adv.InputError, match="one version of an export"):
         pc_adv.export(models[0], "base/10")
 
@@ -36,7 +36,7 @@ def test_declared_probabilities_are_not_softened_twice():
     folder = pc_adv.export(pc_adv.Victim(model, outputs="probabilities"), "base")
     served = tf.saved_model.load(str(folder)).signatures["serving_default"](points=clouds)
     np.testing.assert_allclose(served["probabilities"], model(clouds), atol=1e-6)
-    assert pc_adv.load_victim("base").outputs == "probabilities"
+    assert pc_adv.load_victim("base").spec.outputs == "probabilities"
 
 
 @pytest.mark.parametrize(("classes", "head"), [(4, "softmax"), (1, "sigmoid")])

@@ -75,8 +75,10 @@ def test_it_changes_the_same_pixels_as_a_literal_algorithm_1(options):
 
 def test_the_papers_settings_cost_601_queries_and_change_20_values():
     victim, image = linear_victim((32, 32, 3)), noise(32, 32, 3).clip(30, 200)
+    shown, scores = [], victim.passes.scores
+    victim.passes.scores = lambda inputs: shown.append(len(inputs)) or scores(inputs)
     start, first = CapsAttack(max_iterations=1).run(victim, image, "fifth").iterates
-    assert (start.queries, first.queries, victim.queries) == (1, 602, 602)
+    assert (start.queries, first.queries, sum(shown)) == (1, 602, 602)
     assert perceptibility.norms(image, first.image) == pytest.approx(
         {"l0": 20, "l2": 20**0.5 * 20 / 255, "linf": 20 / 255}
     )
@@ -144,12 +146,15 @@ def test_fine_noise_does_not_survive_resizing_but_brightness_does():
     assert all(row["survives"] for row in verdict.survival(Victim(judge), grey, grey + 100, 2))
 
 
+RANKED = Victim(lambda images: np.tile(np.arange(43.0), (len(images), 1)), class_names=GTSRB_CLASSES)
+
+
 @pytest.mark.parametrize(
     ("target", "expected"),
     [("second", 41), (" Fifth", 38), (0, 0), ("007", 7), ("stop", 14), ("Speed limit (120km/h)", 8), ("keep_left", 39)],
 )
 def test_targets(target, expected):
-    assert choose_target(target, np.arange(43.0), GTSRB_CLASSES) == expected
+    assert choose_target(target, RANKED, noise(2, 2, 3)) == expected
 
 
 @pytest.mark.parametrize(
@@ -165,7 +170,7 @@ def test_targets(target, expected):
 )
 def test_bad_targets(target, message):
     with pytest.raises(InputError, match=message):
-        choose_target(target, np.arange(43.0), GTSRB_CLASSES)
+        choose_target(target, RANKED, noise(2, 2, 3))
 
 
 def test_the_studys_figures_count_failures_as_infinitely_costly():

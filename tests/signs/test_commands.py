@@ -201,7 +201,7 @@ def test_a_small_capsulenet_learns_and_resumes(name, changes):
     ],
 )
 def test_bad_input_gives_one_line_and_status_2(command, files, monkeypatch, arguments, message):
-    monkeypatch.setattr("pc_adv.core.downloads.Download.fetch", None)
+    monkeypatch.setattr("pc_adv.data.downloads.Download.fetch", None)
     printed = command(*arguments.split(), status=2)
     assert (printed.out, len(printed.err.splitlines())) == ("", 1)
     assert any(option in printed.err for option in message.split("|"))

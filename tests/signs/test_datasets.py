@@ -9,7 +9,7 @@ from capsnet_gtsrb.data.classes import GTSRB_CLASSES
 from capsnet_gtsrb.data.images import to_inputs, write_image
 from capsnet_gtsrb.data.pickles import tracks_by_position
 from pc_adv import InputError
-from pc_adv.core.downloads import Download
+from pc_adv.data.downloads import Download
 from tests.signs.helpers import noise, write_class_folders
 
 TEST_IMAGES = noise(3, 32, 32, 3)

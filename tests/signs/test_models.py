@@ -12,8 +12,8 @@ from capsnet_gtsrb.data.images import to_inputs
 from capsnet_gtsrb.layers.equalisation import LocalEqualisation
 from capsnet_gtsrb.models.ameen import match_variables
 from capsnet_gtsrb.training.run import MODELS
-from pc_adv.core.cards import trainable_parameters
-from pc_adv.core.tf1_checkpoints import Checkpoint
+from pc_adv.backend.tf1_checkpoints import Checkpoint
+from pc_adv.training.cards import trainable_parameters
 from tests.helpers import outputs_and_gradients, process
 from tests.signs.helpers import noise
 
@@ -49,7 +49,11 @@ def test_a_model_is_saved_exported_and_differentiated_through_its_preprocessing(
     model.save("model.keras")
     for source in ("model.keras", capsnet_gtsrb.export(model, "base")):
         victim = capsnet_gtsrb.load_victim(source)
-        assert (victim.outputs, victim.bounds, victim.class_names) == (model.output_kind, (0, 1), tuple("abc"))
+        assert (victim.spec.outputs, victim.spec.bounds, victim.spec.class_names) == (
+            model.output_kind,
+            (0, 1),
+            tuple("abc"),
+        )
         np.testing.assert_allclose(victim.scores(images), scores, atol=1e-4)
         np.testing.assert_allclose(victim.scores(images[2:3]), scores[2:3], atol=1e-4)
     served = tf.saved_model.load("base/1").signatures["serving_default"](image=tf.constant(images))

@@ -22,12 +22,11 @@ def small_net(cls=CapsuleNet, routing=3):
 
 @pytest.mark.parametrize("routing", [1, 3])
 @pytest.mark.parametrize("positions", [[3071], [1000, 1000], [*CORNERS, *range(3071, 0, -9)]], ids=len)
-def test_probes_give_the_plain_probabilities_and_queries(routing, positions):
+def test_probes_give_the_plain_probabilities(routing, positions):
     model, positions = small_net(routing=routing), np.array(positions)
     quick, plain = Victim(model), Victim(model, fast=False)
     answers = [probes_of(victim)(IMAGE, positions, noise(len(positions), seed=1)) for victim in (quick, plain)]
     np.testing.assert_allclose(*answers, atol=1e-6)
-    assert quick.queries == plain.queries == len(positions)
     assert len(positions) < 3 or answers[1].std(axis=0).min() > 5e-5
 
 
@@ -35,7 +34,8 @@ def test_the_attack_makes_the_same_image_either_way(monkeypatch):
     model, attack = small_net(), CapsAttack(max_iterations=3, until_d_max=True)
     plain = attack.run(Victim(model, fast=False), IMAGE).iterates[-1]
     victim, shown = Victim(model), []
-    monkeypatch.setattr(victim, "check_inputs", lambda inputs: shown.append(len(inputs)))
+    scores = victim.passes.scores
+    monkeypatch.setattr(victim.passes, "scores", lambda inputs: shown.append(len(inputs)) or scores(inputs))
     quick = attack.run(victim, IMAGE).iterates[-1]
     np.testing.assert_array_equal(quick.image, plain.image)
     assert (quick.queries, shown) == (plain.queries, [1, 1, 1, 1])

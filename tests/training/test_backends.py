@@ -14,11 +14,12 @@ import capsnet_gtsrb
 import pc_adv
 from pc_adv import PGD, LinfBall, Victim
 from pc_adv.attacks import APGD, BIM
-from pc_adv.core.checkpoints import read_card
+from pc_adv.attacks.access import Access
 from pc_adv.dupnet import DUPNet
 from pc_adv.gvg import GvGPointNet2
 from pc_adv.pointnet import PointNet
 from pc_adv.pooling.registry import POOLINGS
+from pc_adv.results.checkpoints import read_card
 from tests.helpers import disturb, normal, process, small_classifier
 from tests.signs.helpers import noise
 
@@ -34,7 +35,7 @@ for path in sorted(pathlib.Path().glob("*.keras")):
     jax.config.update("jax_disable_most_optimizations", path.stem not in ("gvg", "dupnet"))
     victim, inputs = pc_adv.load_victim(path), np.load(path.with_suffix(".npy"))
     labels = victim.predictions(inputs)
-    np.savez(path.with_suffix(".npz"), scores=victim.scores(inputs), gradient=victim.gradient(inputs, labels))
+    np.savez(path.with_suffix(".npz"), scores=victim.scores(inputs), gradient=Access(victim).gradient(inputs, labels))
 victim, inputs = pc_adv.load_victim("max.keras"), np.load("max.npy")
 for attack in (BIM(steps=5), APGD(steps=5, random_start=False, surrogate="smooth")):
     outcome = pc_adv.run_attack(attack, victim, pc_adv.LinfBall(0.02), inputs, victim.predictions(inputs))
@@ -84,7 +85,7 @@ def test_jax_agrees_with_tensorflow_and_trains_what_tensorflow_exports(monkeypat
 
     for name, (model, inputs) in jobs.items():
         victim, theirs = Victim(model), np.load(f"{name}.npz")
-        gradient = victim.gradient(inputs, victim.predictions(inputs))
+        gradient = Access(victim).gradient(inputs, victim.predictions(inputs))
         np.testing.assert_allclose(theirs["scores"], victim.scores(inputs), atol=1e-4, err_msg=name)
         np.testing.assert_allclose(theirs["gradient"], gradient, atol=1e-3 * np.abs(gradient).max(), err_msg=name)
     victim = Victim(jobs["max"][0])

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from pc_adv import Examples, InputError, get_recipe
-from pc_adv.core.checkpoints import shipped_folders
+from pc_adv.results.checkpoints import shipped_folders
 from tests.helpers import normal
 
 

@@ -7,10 +7,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import pc_adv
 from pc_adv import InputError, get_recipe, train
-from pc_adv.core.attacks.base import example_seeds
-from pc_adv.core.training.trainer import AdversarialTrainer
+from pc_adv.attacks.access import Access
+from pc_adv.attacks.running import example_seeds
 from pc_adv.pooling.registry import POOLINGS
-from tests.helpers import disturb, normal, small_classifier
+from pc_adv.training.trainer import ClassifierTrainer
+from tests.helpers import disturb, few_examples, normal, small_classifier
 
 # A clean coarse epoch, an attacked coarse one, and two at full size.
 STAGED = get_recipe(epochs=4, clean_share=0.25, coarse_points=24, coarse_share=0.5, steps=1, learning_rate=0.01)
@@ -48,7 +49,7 @@ def test_it_learns_and_the_card_is_measured_on_the_stored_weights(trained_run, s
     card, victim = trained_run.card, pc_adv.load_victim(trained_run.folder)
     again = pc_adv.evaluate(victim, shapes[1].sample(64), pc_adv.PGD(steps=200), pc_adv.LinfBall(0.05))
     assert (card["clean_accuracy"], card["pgd_accuracy"]) == (again.clean_accuracy, again.robust_accuracy)
-    assert card["model"]["sha256"] == victim.sha256
+    assert card["model"]["sha256"] == victim.describe()["sha256"]
     assert (card["clean_examples"], card["data"]["validation_examples"]) == (64, 64)
     assert card["clean_accuracy"] > 0.8
     assert json.loads((trained_run.folder / "card.json").read_text()) == {"format_version": 1, **card}
@@ -76,8 +77,8 @@ def test_a_step_is_an_attack_and_then_one_plain_keras_update(pooling):
     model = disturb(small_classifier(pooling=pooling))
     start, clouds, labels = model.get_weights(), normal(6, 16, 3), np.arange(6, dtype="int32") % 4
     seeds = example_seeds(0, np.arange(6))
-    trainer = AdversarialTrainer(pc_adv.Victim(model), recipe, (16, 3), steps_per_epoch=1)
-    trainer.compile(keras.optimizers.SGD(0.1), trainer.loss, jit_compile=False)
+    trainer = ClassifierTrainer(pc_adv.Victim(model), recipe, *[few_examples()] * 2)
+    trainer.compile(keras.optimizers.SGD(0.1), jit_compile=False)
     trainer.make_train_function()
     trainer.train_function(iter([(clouds, labels, seeds)]))
     ours = model.get_weights()
@@ -85,11 +86,15 @@ def test_a_step_is_an_attack_and_then_one_plain_keras_update(pooling):
 
     model.set_weights(start)
     plain = pc_adv.Victim(model, fast=False)
-    adversarial = recipe.attack().last_iterate(plain, recipe.threat(), keras.ops.array(clouds), labels, seeds)
+    adversarial = recipe.attack().last_iterate(
+        Access(plain), recipe.threat_for((16, 3)), keras.ops.array(clouds), labels, seeds
+    )
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.5
-    model.compile(keras.optimizers.SGD(0.1), trainer.loss, run_eagerly=True)
+    model.compile(
+        keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True), run_eagerly=True
+    )
     model.train_on_batch(adversarial, labels)
     for found, expected in zip(ours, model.get_weights(), strict=True):
         np.testing.assert_allclose(found, expected, atol=2e-4)
@@ -100,7 +105,7 @@ def test_a_step_is_an_attack_and_then_one_plain_keras_update(pooling):
 )
 def test_the_training_attack_is_smooth_if_recipe_and_pooling_allow(recipe, pooling, surrogate):
     victim = pc_adv.Victim(small_classifier(pooling=pooling))
-    assert AdversarialTrainer(victim, get_recipe(recipe), (16, 3), steps_per_epoch=1).attack.surrogate == surrogate
+    assert ClassifierTrainer(victim, get_recipe(recipe), *[few_examples()] * 2).attack.surrogate == surrogate
 
 
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(data, tmp_path):
@@ -170,7 +175,7 @@ def test_a_model_without_a_fast_path_trains(shapes):
     )
     run = train(model, *shapes, get_recipe(epochs=3, learning_rate=0.02), limit=32)
     assert run.card["clean_accuracy"] > 0.4
-    assert pc_adv.load_victim(run.folder).sha256 == run.card["model"]["sha256"]
+    assert pc_adv.load_victim(run.folder).describe()["sha256"] == run.card["model"]["sha256"]
 
 
 def test_nothing_is_replaced_without_being_asked(data, tmp_path):

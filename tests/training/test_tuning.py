@@ -10,8 +10,8 @@ import capsnet_gtsrb
 import capsnet_gtsrb.cli
 import pc_adv
 from pc_adv import Examples, InputError, Victim, cli
-from pc_adv.core.checkpoints import read_card
-from pc_adv.core.training.heads import with_head_for
+from pc_adv.results.checkpoints import read_card
+from pc_adv.training.heads import with_head_for
 from tests.helpers import disturb, normal, small_classifier
 from tests.signs.helpers import noise, write_class_folders
 
@@ -76,8 +76,8 @@ def test_hardening_someone_elses_model_with_normals_and_a_softmax(run_command, s
     summary = json.loads(run_command(cli.main, *flags, *start, "--out", "run").out)
     card, victim = read_card("run"), pc_adv.load_victim("run")
     assert (card["recipe"]["name"], summary["settings"]["threat"]["channels"]) == ("tune", 3)
-    assert card["model"]["from"] == pc_adv.load_victim("theirs.keras").sha256
-    assert (victim.outputs, victim.class_names) == ("probabilities", few.class_names)
+    assert card["model"]["from"] == pc_adv.load_victim("theirs.keras").describe()["sha256"]
+    assert (victim.spec.outputs, victim.spec.class_names) == ("probabilities", few.class_names)
     assert Path("theirs.keras").read_bytes() == before
     assert "Name that model with --from" in run_command(cli.main, *flags, "--recipe", "run", status=2).err
 

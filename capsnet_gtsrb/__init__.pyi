@@ -1,0 +1,16 @@
+from .attacks.capsattack import CapsAttack as CapsAttack
+from .attacks.square import Square as Square
+from .data.datasets import load_data as load_data
+from .data.datasets import load_splits as load_splits
+from .data.images import read_image as read_image
+from .domain import audit as audit
+from .domain import get_suite as get_suite
+from .models.ameen import import_ameen as import_ameen
+from .models.capsnet import CapsuleNet as CapsuleNet
+from .models.convnets import LeNet as LeNet
+from .models.convnets import VGGNet as VGGNet
+from .models.loading import load_model as load_model
+from .models.loading import load_victim as load_victim
+from .serving import export as export
+from .training.recipes import get_recipe as get_recipe
+from .training.run import train as train

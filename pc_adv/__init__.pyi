@@ -1,0 +1,34 @@
+from .attacks.base import Attack as Attack
+from .attacks.goals import Goal as Goal
+from .attacks.pgd import PGD as PGD
+from .attacks.running import run_attack as run_attack
+from .attacks.tasks import Task as Task
+from .auditing.outcome import Audit as Audit
+from .auditing.suites import Stage as Stage
+from .auditing.suites import Suite as Suite
+from .backbones.classifier import PointCloudClassifier as PointCloudClassifier
+from .clouds.data.datasets import load_data as load_data
+from .clouds.data.datasets import load_splits as load_splits
+from .clouds.domain import audit as audit
+from .clouds.domain import get_suite as get_suite
+from .clouds.files.reading import read_cloud as read_cloud
+from .clouds.loading import load_model as load_model
+from .clouds.loading import load_victim as load_victim
+from .clouds.serving import export as export
+from .clouds.training.recipes import get_recipe as get_recipe
+from .clouds.training.run import train as train
+from .data.examples import Examples as Examples
+from .evaluation.run import evaluate as evaluate
+from .results.result import Result as Result
+from .support.errors import InputError as InputError
+from .threats.balls import L2Ball as L2Ball
+from .threats.balls import LinfBall as LinfBall
+from .threats.base import Threat as Threat
+from .training.objectives import Objective as Objective
+from .training.objectives import TrainingStep as TrainingStep
+from .victims.adapter import Adapter as Adapter
+from .victims.defences import Defence as Defence
+from .victims.spec import Spec as Spec
+from .victims.victim import Victim as Victim
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Suites of attacks, checks on their result, and the report."""

@@ -1,0 +1,148 @@
+"""A suite as it applies to one model and one threat, and running that on one batch."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from pc_adv.attacks.base import Attack
+from pc_adv.attacks.goals import Goal
+from pc_adv.attacks.pgd import ANNEALED
+from pc_adv.attacks.running import MISCLASSIFIED, UNBROKEN, adaptive_attacks, attack_in_turn, make_task
+from pc_adv.attacks.tasks import Task
+from pc_adv.auditing.domains import Domain, OtherThreats
+from pc_adv.auditing.suites import NAMES, Stage, Suite
+from pc_adv.data.examples import Examples
+from pc_adv.evaluation.batches import as_arrays
+from pc_adv.evaluation.inspection import Inspection, gradient_faults
+from pc_adv.evaluation.rounding import rounded_predictions
+from pc_adv.results.descriptions import describe_attack
+from pc_adv.results.parts import Arrays
+from pc_adv.support.errors import InputError
+from pc_adv.threats.balls import NormBall
+from pc_adv.threats.base import Threat
+from pc_adv.victims.victim import Victim
+
+_SMALLER, _LARGER = (0.5, 0.25), (2.0, 4.0)  # The curve's other radii, in epsilons.
+
+
+class Cascade:
+    """An audit's attacks.
+
+    Args:
+        sample: A task of a few examples, on which the attacks say whether they can run.
+
+    Attributes:
+        stages: Those of the suite that can run, with the settings that suit the model.
+        skipped: The others, each with its reason.
+        curve_attack: The one short attack at the curve's other radii.
+        unbounded_radius: For a ball, one that lets any input become any other. Nothing should survive it.
+    """
+
+    def __init__(self, domain: Domain, suite: Suite, victim: Victim, seen: Inspection, sample: Task) -> None:
+        self.victim, self.seen, self.threat, self._sample = victim, seen, sample.threat, sample
+        self.suite, threat, quick = suite, sample.threat, suite.is_quick
+        self.stages, self.skipped = self._runnable(suite)
+        if not self.stages:
+            reasons = " ".join(dict.fromkeys(row["reason"] for row in self.skipped))
+            raise InputError(f"No attack of the suite {suite.name} can run. {reasons}")
+        if suite.name in NAMES and suite != domain.suite(suite.name):
+            raise InputError(f"The name {suite.name} belongs to a built-in suite. Give your own suite another.")
+        own = {stage.attack for stage in self.stages}
+        self.is_weak = not own >= {stage.attack for stage in self._runnable(domain.suite("quick"))[0]}
+        search = replace(domain.fallbacks(threat)[0], queries=200 if quick else 1000)
+        self.curve_attack = self._suited(replace(ANNEALED, steps=10 if quick else 30)) if seen.is_white_box else search
+        self._after_rounding = self._suited(ANNEALED) if seen.is_white_box else search
+        self._resized = self._other_radii() if threat.is_continuous else {}
+        self.unbounded_radius: float | None = None
+        self.other_threats: OtherThreats = {}
+        if isinstance(threat, NormBall):
+            free_values = math.prod(sample.inputs[0][..., sample.free_channels].shape)
+            spanning = seen.extent * threat.epsilon / threat.even_share(free_values)
+            self.unbounded_radius = max(spanning, 2 * max(_LARGER) * threat.epsilon)
+            others = domain.other_threats(victim, sample.inputs.shape[1:], threat, quick) if seen.is_white_box else {}
+            self.other_threats = {name: (self._suited(attack), other) for name, (attack, other) in others.items()}
+
+    def describe(self) -> dict[str, Any]:
+        stages = [{"name": stage.name, "needs_gradient": stage.attack.needs_gradient} for stage in self.stages]
+        suite = {"name": self.suite.name, "version": self.suite.version, "stages": stages, "skipped": self.skipped}
+        others, radii = self.other_threats.items(), sorted(self._resized)
+        return {
+            "threat": self.threat.describe(),
+            "suite": suite | {"is_weak": self.is_weak},
+            "attacks": [stage.attack.describe() for stage in self.stages],
+            "curve": {
+                "attack": self.curve_attack.describe(),
+                "radii": radii,
+                "unbounded_radius": self.unbounded_radius,
+            },
+            "other_threats": {name: {"attack": a.describe(), "threat": t.describe()} for name, (a, t) in others},
+            "quick": self.suite.is_quick,
+        }
+
+    def measure(self, goal: Goal | None, seed: int, batch: Examples) -> Arrays:
+        """Everything that the report needs to know of these examples."""
+        victim, attacks, streams = self.victim, [s.attack for s in self.stages], [s.stream for s in self.stages]
+        task, clean = make_task(victim, self.threat, batch.inputs(), batch.labels, goal, seed, batch.indices)
+        worst = attack_in_turn(attacks, victim, task, clean, streams)
+        arrays = as_arrays(worst) | {"broken_by": worst.broken_by, "stage_seconds": worst.seconds[None]}
+        arrays |= rounded_predictions(self._after_rounding, victim, task, worst)
+        if self._resized:
+            arrays["broken_at"] = self._smallest_radii(task, worst.broken_by)
+        for name, (attack, threat) in self.other_threats.items():
+            outcome = attack_in_turn([attack], victim, replace(task, threat=threat), clean)
+            arrays |= {f"predictions_{name}": outcome.predictions, f"adversarial_inputs_{name}": outcome.adversarial}
+        arrays["logit_gaps"] = np.diff(np.sort(victim.logits(task.inputs), axis=1)[:, -2:], axis=1)[:, 0]
+        if self.seen.gradients != "absent":
+            arrays["zero_gradients"], arrays["non_finite_gradients"] = gradient_faults(task)
+        return arrays
+
+    def _suited(self, attack: Attack) -> Attack:
+        return attack.suited_to(self.seen.classes, straight_through=self.seen.gradients == "straight-through")
+
+    def _runnable(self, suite: Suite) -> tuple[list[Stage], list[dict[str, str]]]:
+        stages, skipped = [], []
+        for stage in (own for own in cast(Sequence[Stage], suite.stages) if own.when(self.seen, self.threat)):
+            is_blind = stage.attack.needs_gradient and not self.seen.is_white_box
+            aimed = [] if is_blind or not stage.aims_at_defence else adaptive_attacks(stage.attack, self.victim)
+            for attack in map(self._suited, aimed if stage.aims_at_defence else [stage.attack]):
+                try:
+                    if is_blind:
+                        raise InputError("There is no usable gradient.")
+                    attack.check(self._sample)
+                    stages.append(Stage(attack, stage.name))
+                except InputError as error:
+                    skipped.append({"attack": stage.name or describe_attack(attack.describe()), "reason": str(error)})
+        return list(dict.fromkeys(stages)), skipped
+
+    def _other_radii(self) -> dict[float, Threat]:
+        """The threat at each of the curve's radii that it accepts."""
+        resized = {}
+        for radius in (self.threat.epsilon * share for share in (*_SMALLER, 1.0, *_LARGER)):
+            with suppress(InputError):
+                resized[radius] = replace(cast(Any, self.threat), epsilon=radius)
+        return resized
+
+    def _smallest_radii(self, task: Task, broken_by: np.ndarray) -> np.ndarray:
+        """The smallest radius tried at which each example falls: 0 if it is wrong anyway, infinity if it never does."""
+        epsilon = self.threat.epsilon
+        radii = np.select([broken_by == MISCLASSIFIED, broken_by == UNBROKEN], [0, np.inf], epsilon)
+
+        def try_radius(threat: Threat, where: float, *attacks: Attack) -> None:
+            if len(rows := np.flatnonzero(radii == where)):
+                own = replace(task.rows(rows), threat=threat)
+                outcome = attack_in_turn([self.curve_attack, *attacks], self.victim, own, own.labels)
+                radii[rows[outcome.success]] = threat.epsilon
+
+        above = epsilon
+        for radius, threat in self._resized.items():
+            if radius != epsilon:
+                try_radius(threat, above if radius < epsilon else np.inf)
+            above = radius
+        if self.unbounded_radius:  # A survivor is evidence of masked gradients only if the whole suite fails too.
+            unbounded = replace(cast(NormBall, self.threat), epsilon=self.unbounded_radius)
+            try_radius(unbounded, np.inf, *(stage.attack for stage in self.stages))
+        return radii

@@ -1,0 +1,83 @@
+"""What clouds and signs each tell the shared commands about themselves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pc_adv.attacks.apgd import APGD
+from pc_adv.attacks.base import Attack
+from pc_adv.attacks.estimation import NES, SPSA
+from pc_adv.attacks.pgd import ANNEALED, BIM, FGSM, MIM, PGD
+from pc_adv.attacks.query import QueryAttack
+from pc_adv.attacks.random_search import Evolution, RandomSearch, RegionSearch, SimBA
+from pc_adv.auditing.suites import Suite, built_in_suite
+from pc_adv.data.examples import Examples
+from pc_adv.results.pictures import one_of_each_class
+from pc_adv.results.result import ADVERSARIAL_FILE, Result
+from pc_adv.support.plugins import build_plugin
+from pc_adv.threats.balls import NormBall
+from pc_adv.threats.base import Threat
+from pc_adv.victims.victim import Victim
+
+CleanRows = Callable[[np.ndarray], np.ndarray]  # From ascending positions in a result to those clean inputs.
+OtherThreats = dict[str, tuple[Attack, Threat]]
+
+ATTACKS: dict[str, Attack] = {
+    **{attack.name: attack for attack in (PGD(), FGSM(), BIM(), MIM(), APGD())},
+    "apgd-t": APGD(loss="dlr", targets=9),
+    "annealed": ANNEALED,
+    "smooth": replace(ANNEALED, surrogate="smooth"),
+    "straight-through": replace(ANNEALED, straight_through=True),
+    **{attack.name: attack for attack in (SPSA(), NES(), Evolution(), SimBA(), RandomSearch())},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Domain:
+    """One kind of input.
+
+    Attributes:
+        attacks: Those that commands offer by name, beside the general ones.
+        region_search: Its form of the Square attack.
+        surrogates: The other backward passes that its models may have.
+        apgd_targets: How many classes an audit's targeted APGD aims at.
+        explain: From a result's settings to its norm ball in plain words.
+        usual_mistakes: What to check when clean accuracy is near chance.
+        figure: From clean examples, their attacked inputs, the labels of those and the settings, to a picture.
+        other_threats: From the victim, an example's shape, the ball and whether to be quick, to an audit's extra rows.
+    """
+
+    batch_size: int
+    attacks: Mapping[str, Attack]
+    region_search: type[RegionSearch]
+    surrogates: Sequence[str]
+    apgd_targets: int
+    explain: Callable[[dict[str, Any]], str]
+    usual_mistakes: str
+    figure: Callable[[Examples, np.ndarray, np.ndarray, dict[str, Any]], Figure]
+    other_threats: Callable[[Victim, tuple[int, ...], NormBall, bool], OtherThreats] = lambda *_: {}
+
+    def attack(self, name: str, **changes: Any) -> Attack:
+        """The one of that name, or a user's `module:Class`, with these settings."""
+        return build_plugin(name, Attack, {**ATTACKS, **self.attacks}, **changes)
+
+    def suite(self, name: str) -> Suite:
+        return built_in_suite(name, self.region_search, self.surrogates, self.apgd_targets)
+
+    def fallbacks(self, threat: Threat | None) -> tuple[QueryAttack, ...]:
+        """What follows a gradient attack where some examples have no gradient."""
+        return self.region_search() if isinstance(threat, NormBall) else RandomSearch(), SPSA()
+
+    def stored_figure(
+        self, folder: Path, result: Result, clean_rows: CleanRows, class_names: Sequence[str] | None
+    ) -> Figure:
+        """A few of the adversarial inputs in `folder`, beside the clean ones at the same positions."""
+        assert result.adversarial_predictions is not None
+        shown = one_of_each_class(result.labels, result.clean_predictions == result.labels)
+        clean = Examples(clean_rows(shown), result.labels[shown], class_names=class_names)
+        attacked = np.load(folder / ADVERSARIAL_FILE, mmap_mode="r")[shown]
+        return self.figure(clean, attacked, result.adversarial_predictions[shown], result.settings)

@@ -1,0 +1,100 @@
+"""An audit from start to finish."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from pc_adv.attacks.goals import Goal
+from pc_adv.attacks.running import make_task
+from pc_adv.auditing.cascade import Cascade
+from pc_adv.auditing.domains import CleanRows, Domain
+from pc_adv.auditing.findings import Evidence
+from pc_adv.auditing.outcome import Audit, summarise
+from pc_adv.auditing.report import write_report
+from pc_adv.auditing.suites import Suite
+from pc_adv.data.examples import Examples
+from pc_adv.evaluation.batches import make_plan, measured, result_of
+from pc_adv.evaluation.inspection import Inspection, inspect
+from pc_adv.evaluation.readings import settled
+from pc_adv.results.formats import parsed
+from pc_adv.results.parts import Parts, Shard
+from pc_adv.results.result import ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, RESULT_FILE
+from pc_adv.results.result_folders import ResultFolder, other_threat_file
+from pc_adv.support.errors import InputError, require_number
+from pc_adv.threats.balls import NORMS
+from pc_adv.threats.base import Threat
+from pc_adv.victims.victim import Victim
+
+
+def run_audit(
+    domain: Domain,
+    victim: Victim,
+    examples: Examples,
+    threat: Threat,
+    *,
+    batch_size: int | None = None,
+    quick: bool = False,
+    suite: Suite | None = None,
+    goal: Goal | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    shard: str | None = None,
+    command: str | None = None,
+    min_robust: float | None = None,
+    allow_weak: bool = False,
+) -> Audit:
+    """What each package's `audit` does. `command` is for the report to quote."""
+    if quick and suite:
+        raise InputError("`quick` chooses a suite, and so does `suite`. Give only one.")
+    folder, share = None if out is None else ResultFolder(out), Shard.parse(shard) if shard else None
+    victim, examples = settled(victim, examples)
+    batch_size = domain.batch_size if batch_size is None else batch_size
+    sample = make_task(victim, threat, examples.inputs(slice(2)), examples.labels[:2], goal)[0]
+    if threat.is_continuous:
+        require_number("`epsilon`", threat.epsilon, positive=True)
+    seen = inspect(victim, examples, threat, batch_size)
+    cascade = Cascade(domain, suite or domain.suite("quick" if quick else "standard"), victim, seen, sample)
+    if folder:
+        folder.refuse_taken(*audit_files(cascade.other_threats), overwrite=overwrite)
+    settings = cascade.describe() | {"seed": seed} | ({"goal": goal.describe(victim)} if goal else {})
+    notes = {"inspection": asdict(seen), "command": command, "meaning": _meaning(threat)}
+    plan = make_plan("audit", victim, examples, settings, batch_size, **notes)
+    with measured(plan, examples, partial(cascade.measure, goal, seed), folder, share, overwrite) as parts:
+        return audit_of(domain, parts, None if share else folder, examples.inputs, min_robust, allow_weak)
+
+
+def audit_files(other_threats: Iterable[str]) -> list[str]:
+    """What an audit writes."""
+    return [RESULT_FILE, ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, *map(other_threat_file, other_threats)]
+
+
+def audit_of(
+    domain: Domain,
+    parts: Parts,
+    folder: ResultFolder | None,
+    clean_rows: CleanRows,
+    min_robust: float | None,
+    allow_weak: bool,
+) -> Audit:
+    """The parts' audit. Given a folder, it is stored there with its verdict, report and adversarial inputs."""
+    notes, result = parts.plan.notes, result_of(parts, folder)
+    settings, inspection = result.settings, parsed(Inspection, notes["inspection"], parts.paths[0].parent)
+    seen = Evidence(inspection, settings, parts.columns(), domain.usual_mistakes)
+    audit = summarise(result, seen, notes["class_names"]).judged(min_robust, allow_weak=allow_weak)
+    if folder:
+        with folder.writing():
+            audit.save(folder.path)
+            for name in settings["other_threats"]:
+                parts.write_inputs(f"adversarial_inputs_{name}", folder.path / other_threat_file(name))
+            examples = domain.stored_figure(folder.path, result, clean_rows, notes["class_names"])
+            words = domain.explain(settings) if settings["threat"].get("norm") in NORMS else notes["meaning"]
+            write_report(folder.path / REPORT_FILE, audit, words, examples, notes["command"])
+    return audit
+
+
+def _meaning(threat: Threat) -> str:
+    """The first paragraph of its docstring. A dataclass that has none gets its signature for one."""
+    text = " ".join((type(threat).__doc__ or "").partition("\n\n")[0].replace("`", "").split())
+    return "" if text.startswith(f"{type(threat).__name__}(") else text

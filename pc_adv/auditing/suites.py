@@ -1,0 +1,148 @@
+"""Which attacks an audit runs."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from pc_adv.attacks.apgd import APGD
+from pc_adv.attacks.base import Attack
+from pc_adv.attacks.estimation import SPSA
+from pc_adv.attacks.pgd import ANNEALED, PGD
+from pc_adv.attacks.random_search import RandomSearch, RegionSearch
+from pc_adv.evaluation.inspection import Inspection
+from pc_adv.support.errors import InputError, require_choice, require_count
+from pc_adv.threats.balls import NormBall
+from pc_adv.threats.base import Threat
+
+VERSION = 2  # Of the standard and the quick suite. It rises whenever their attacks change.
+NAMES = ("standard", "quick")
+Condition = Callable[[Inspection, Threat], bool]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One attack of a suite.
+
+    Args:
+        name: What the report calls the stage. Its random starts follow this name, never its position. Without one
+            it is called after its attack, and starts exactly where `evaluate` starts that attack.
+        when: Whether the stage suits a model, from what a first look at it showed and from the threat.
+        aims_at_defence: Run the attacks that the model's defence calls for, with this attack's budget, in its place.
+    """
+
+    attack: Attack
+    name: str | None = None
+    when: Condition = field(default=lambda seen, threat: True, kw_only=True, compare=False, repr=False)
+    aims_at_defence: bool = field(default=False, kw_only=True)
+
+    @property
+    def stream(self) -> int:
+        """What sets its seeds apart."""
+        return zlib.crc32(self.name.encode()) >> 1 if self.name else 0
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A named, versioned list of attacks. Each runs on the examples that all before it have left.
+
+    >>> import pc_adv
+    >>> quick = pc_adv.get_suite("quick")
+    >>> longer = Suite("longer", 1, [*quick.stages, PGD(steps=1000), Stage(PGD(steps=1000), "second try")])
+    >>> len(longer.stages) - len(quick.stages)
+    2
+
+    Args:
+        version: Raise it when the stages change, so that old figures are not compared with new ones.
+        stages: Each is a `Stage`, or just an attack.
+    """
+
+    name: str
+    version: int
+    stages: Sequence[Stage | Attack]
+
+    def __post_init__(self) -> None:
+        require_count("A suite's version", self.version)
+        stages = tuple(Stage(stage) if isinstance(stage, Attack) else stage for stage in self.stages)
+        if not stages or not all(isinstance(stage, Stage) and isinstance(stage.attack, Attack) for stage in stages):
+            raise InputError(f"The suite {self.name} needs a list of attacks or stages, such as [pc_adv.PGD()].")
+        object.__setattr__(self, "stages", stages)
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether the curve and the other threats get short attacks too."""
+        return self.name.partition("+")[0] == "quick"
+
+    def followed_by(self, *attacks: Attack) -> "Suite":
+        """This suite and then those attacks, under a name that says so."""
+        return Suite("+".join([self.name, *(own.name for own in attacks)]), self.version, [*self.stages, *attacks])
+
+
+def built_in_suite(name: str, region_search: type[RegionSearch], surrogates: Sequence[str], targets: int) -> Suite:
+    """The "quick" suite, or the "standard" one, which has all of its stages and more. Cheap attacks come first.
+
+    Args:
+        region_search: The domain's form of the Square attack.
+        surrogates: The other backward passes that its models may have.
+        targets: How many classes the targeted APGD aims at.
+    """
+    require_choice("`suite`", name, NAMES)
+    is_full, aimed = name == "standard", replace(ANNEALED, loss="margin")
+
+    def other_passes(steps: int) -> list[Stage]:
+        usual = replace(ANNEALED, steps=steps)
+        stages = [Stage(replace(usual, surrogate=own), when=_having(own)) for own in surrogates]
+        return [*stages, Stage(usual, aims_at_defence=True)]
+
+    def scores_only(searches: int, estimates: int) -> list[Stage]:
+        ball, other = region_search(queries=searches), RandomSearch(queries=searches)
+        stages = [Stage(ball, when=_both(_is_ball, _doubts)), Stage(other, when=_both(_is_no_ball, _doubts))]
+        return [*stages, Stage(SPSA(queries=estimates), when=_doubts)]
+
+    # A few parameters, such as angles, have many local optima, which a random search covers and a gradient does not.
+    stages = [Stage(RandomSearch(queries=1000 if is_full else 200), when=_is_no_ball)]
+    stages += [Stage(replace(ANNEALED, steps=10)), *other_passes(30)]
+    stages += [
+        Stage(replace(aimed, steps=30, targets=2, surrogate="smooth"), when=_both(_has_choice, _having("smooth"))),
+        Stage(
+            replace(aimed, steps=30, targets=2), when=_both(_has_choice, lambda *given: not _having("smooth")(*given))
+        ),
+        Stage(ANNEALED),
+    ]
+    if is_full:
+        stages += [
+            *other_passes(100),
+            Stage(replace(aimed, targets=3, surrogate="smooth"), when=_both(_has_choice, _having("smooth"))),
+            Stage(APGD(loss="scaled-cross-entropy")),
+            Stage(replace(aimed, steps=50, targets=5), when=_has_choice),
+            Stage(APGD(loss="dlr", targets=targets), when=_has_choice),
+            Stage(PGD()),
+            Stage(replace(ANNEALED, steps=300)),
+        ]
+    for queries in (200, 1000) if is_full else (200,):
+        stages.append(Stage(region_search(queries=queries), when=_both(_is_ball, lambda seen, _: seen.is_white_box)))
+    return Suite(name, VERSION, [*stages, *scores_only(1000, 500), *(scores_only(5000, 2000) if is_full else ())])
+
+
+def _both(first: Condition, second: Condition) -> Condition:
+    return lambda seen, threat: first(seen, threat) and second(seen, threat)
+
+
+def _having(surrogate: str) -> Condition:
+    return lambda seen, _: surrogate in seen.surrogates
+
+
+def _has_choice(seen: Inspection, _: Threat) -> bool:
+    """With one wrong class, a run that is aimed at it would only repeat an unaimed one."""
+    return seen.classes > 2
+
+
+def _doubts(seen: Inspection, _: Threat) -> bool:
+    return not seen.is_white_box or seen.has_blind_spots or seen.gradients == "misleading"
+
+
+def _is_ball(_: Inspection, threat: Threat) -> bool:
+    return isinstance(threat, NormBall)
+
+
+def _is_no_ball(_: Inspection, threat: Threat) -> bool:
+    return not isinstance(threat, NormBall)

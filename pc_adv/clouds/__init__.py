@@ -1,0 +1,1 @@
+"""Point clouds: their files, data sets, attacks, recipes and pictures."""

@@ -1,0 +1,1 @@
+"""The attacks that only suit clouds."""

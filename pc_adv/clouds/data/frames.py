@@ -1,0 +1,104 @@
+"""The frames in which a model may want its clouds: which axis is vertical, and whether they are rescaled."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pc_adv.clouds.data.published import CLASS_ORDERS
+from pc_adv.clouds.files.reading import turned
+from pc_adv.data.examples import Examples
+from pc_adv.support.errors import require_choice
+
+_LIKELIEST_UP = ("y", "z", "x", "-y", "-z", "-x")
+_SAMPLE = 256
+
+
+class Clouds(Examples):
+    """Examples that can be shown in other frames. `framed` gives one, and `of` makes them."""
+
+    usual_orders = CLASS_ORDERS
+    _usual_up: str
+    _placements: np.ndarray | None
+    _given: tuple[str | None, bool | None]
+
+    @classmethod
+    def of(cls, examples: Examples, up: str = "y", placements: np.ndarray | None = None) -> "Clouds":
+        """These examples, whose vertical axis is probably `up`.
+
+        Given `placements`, they are rescaled ones, and each row has the centre and the radius that one had before.
+        """
+        if isinstance(examples, Clouds):
+            return examples
+        clouds = cls.__new__(cls)
+        vars(clouds).update(vars(examples), _usual_up=up, _placements=placements)
+        return clouds.framed(None, None)
+
+    @property
+    def has_units_of_its_own(self) -> bool:
+        """Whether a radius means the stored units even if the clouds are rescaled: so for arrays, but not for files."""
+        return self._placements is None and self._given[1] is None
+
+    def framed(self, up: str | None, rescale: bool | None) -> "Clouds":
+        """With what the user has chosen. By default files are rescaled, and arrays are not."""
+        if up is not None:
+            require_choice("`up`", up, _LIKELIEST_UP)
+        is_rescaled = self._placements is not None if rescale is None else rescale
+        return self._with(_given=(up, rescale))._in_frame(up or self._usual_up, is_rescaled)
+
+    def views(self, *, in_any_units: bool = False) -> list[Examples]:
+        """Each frame that the user's choices leave open."""
+        (up, rescale), is_rescaled = self._given, self.reading["rescaled"]
+        scales = [is_rescaled]
+        if in_any_units and rescale is None and not is_in_unit_ball(self.as_stored()):
+            scales.append(not is_rescaled)
+        axes = [up] if up else dict.fromkeys([self._usual_up, *_LIKELIEST_UP])
+        return [self._in_frame(axis, rescaled) for axis in axes for rescaled in scales]
+
+    def as_stored(self) -> "Clouds":
+        return self._in_frame("y", rescaled=False)
+
+    def _in_frame(self, up: str, rescaled: bool) -> "Clouds":
+        size = "rescaled to a radius of 1" if rescaled else "at their stored size"
+        reading: dict[str, Any] = {"up": up, "rescaled": rescaled}
+        reading["settings"] = f"`up={up!r}` `rescale={rescaled}`"
+        reading["words"] = f"{up.upper()} as the vertical axis, clouds {size}"
+        return self.viewed(partial(_reframed, up, rescaled, self._placements), reading)
+
+
+def radii(clouds: np.ndarray) -> np.ndarray:
+    """How far each cloud's farthest point is from its centre, `[batch]`."""
+    points = clouds[..., :3].astype(np.float64)
+    return np.asarray(np.linalg.norm(points - points.mean(axis=1, keepdims=True), axis=-1).max(axis=1))
+
+
+def sample_radii(examples: Examples) -> np.ndarray:
+    """The `radii` of a fixed sample, less any that are not finite."""
+    sample = examples.sample(_SAMPLE)
+    found = np.concatenate([radii(sample.inputs(batch)) for batch in sample.batches(16)])
+    return found[np.isfinite(found)] if np.isfinite(found).any() else np.ones(1)
+
+
+def typical_radius(examples: Examples) -> float:
+    """The median cloud's, to three digits. It is exactly 1 for clouds that were normalised, even if thinned since."""
+    radius = float(np.median(sample_radii(examples)))
+    return 1.0 if radius == 0 or 0.8 < radius < 1.02 else float(f"{radius:.3g}")
+
+
+def is_in_unit_ball(examples: Examples) -> bool:
+    """Whether rescaling would hardly change them."""
+    centres = examples.sample(16).inputs()[..., :3].mean(axis=1)
+    return bool(np.allclose(sample_radii(examples), 1, atol=0.1) and np.abs(centres).max() < 0.1)
+
+
+def _reframed(
+    up: str, rescaled: bool, placements: np.ndarray | None, clouds: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    if rescaled != (placements is not None):
+        clouds, points = clouds.copy(), clouds[..., :3].astype(np.float64)
+        if placements is None:
+            sizes = radii(clouds)[:, None, None]
+            clouds[..., :3] = (points - points.mean(axis=1, keepdims=True)) / np.where(sizes > 0, sizes, 1)
+        else:
+            clouds[..., :3] = points * placements[rows, None, 3:] + placements[rows, None, :3]
+    return clouds if up == "y" else turned(clouds, up)

@@ -1,0 +1,98 @@
+"""What the shared commands know of clouds, and the audit of a cloud classifier."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pc_adv.auditing.domains import Domain, OtherThreats
+from pc_adv.auditing.outcome import Audit
+from pc_adv.auditing.run import run_audit
+from pc_adv.auditing.suites import Suite
+from pc_adv.clouds.attacks.carlini_wagner import CarliniWagner
+from pc_adv.clouds.attacks.patches import Patches
+from pc_adv.clouds.attacks.point_count import AddedPoints, AddPoints, DroppedPoints, DropPoints, usual_count
+from pc_adv.clouds.data.frames import typical_radius
+from pc_adv.clouds.fitting import coordinate_ball, radius_for
+from pc_adv.clouds.pictures import Row, attack_figure
+from pc_adv.data.examples import Examples
+from pc_adv.results.pictures import attack_title
+from pc_adv.threats.balls import NormBall
+from pc_adv.threats.base import Threat
+from pc_adv.victims.adapter import Adapter
+from pc_adv.victims.victim import Victim, as_victim
+
+
+def _other_threats(victim: Victim, shape: tuple[int, ...], ball: NormBall, quick: bool) -> OtherThreats:
+    count = usual_count(shape[0])
+    threats: OtherThreats = {"drop": (DropPoints(steps=5 if quick else 10), DroppedPoints(count))}
+    if not victim.spec.fixed_length:
+        threats["add"] = AddPoints(steps=10 if quick else 50), AddedPoints(count, ball.even_share(3 * shape[0]))
+    return threats if shape[0] > 1 else {}
+
+
+def _explain(settings: dict[str, Any]) -> str:
+    epsilon, (points, columns) = settings["threat"]["epsilon"], settings["data"]["shape"]
+    if settings["threat"]["norm"] == "inf":
+        move = f"Each of a cloud's {points:,} points may move by up to {epsilon:.4g} along each axis"
+    else:
+        move = f"A cloud's {points:,} points may move by {epsilon:.4g} in all (the root of their squared moves' sum)"
+    rest = (
+        " Further columns, such as normals, stay as they are." if columns > 3 and settings["threat"]["channels"] else ""
+    )
+    reading = settings.get("reading", {})
+    if reading.get("rescaled"):
+        return f"{move}, after it is centred and rescaled to a radius of 1. That is not in the stored units.{rest}"
+    scale = (
+        f", in which a typical cloud has a radius of {reading['typical_radius']:g}"
+        if "typical_radius" in reading
+        else ""
+    )
+    return f"{move}, in the data's own units{scale}.{rest}"
+
+
+def _figure(clean: Examples, clouds: np.ndarray, answers: np.ndarray, settings: dict[str, Any]) -> Figure:
+    return attack_figure(clean, [Row("Attacked", clouds, answers)], attack_title(settings))
+
+
+CLOUDS = Domain(
+    batch_size=32,
+    attacks={"patches": Patches(), "cw": CarliniWagner(), "drop": DropPoints(), "add": AddPoints()},
+    region_search=Patches,
+    surrogates=("smooth",),
+    apgd_targets=3,  # Each costs more than on an image, and further ones rarely break a cloud.
+    explain=_explain,
+    usual_mistakes="which axis is vertical (`up`), whether the clouds are centred and scaled (`rescale`)",
+    figure=_figure,
+    other_threats=_other_threats,
+)
+
+
+def get_suite(name: str = "standard") -> Suite:
+    """The "standard" or the "quick" audit's attacks on clouds, whose `stages` may begin a suite of your own."""
+    return CLOUDS.suite(name)
+
+
+def audit(
+    model: Victim | Adapter | Callable[..., Any], examples: Examples, threat: Threat | None = None, **options: Any
+) -> Audit:
+    """Run a suite of attacks, keep the worst case for each cloud, and check whether to believe the result.
+
+    Args:
+        model: A victim, or anything that `Victim` takes.
+        threat: By default each coordinate may move by 0.05 of the typical cloud's radius.
+
+    Keyword Args:
+        quick (bool): Run the quick suite, which has fewer and shorter attacks than the standard one.
+        suite (Suite): Run this one instead.
+        goal (Goal): The class to reach. By default any wrong class is a success.
+        seed (int): Decides all random numbers; 0 by default.
+        batch_size (int): 32 by default.
+        out (str | Path): A folder for `report.html`, `audit.json` and the adversarial clouds, and to resume from.
+        overwrite (bool): Replace a result that is already in `out`.
+        shard (str): "I/N" audits and returns that share alone, and leaves it in `out` for the `merge` command.
+    """
+    threat = threat or coordinate_ball("inf", radius_for(examples, None), examples.shape[-1])
+    examples = examples.noting(typical_radius=typical_radius(examples))
+    return run_audit(CLOUDS, as_victim(model), examples, threat, **options)

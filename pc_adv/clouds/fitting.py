@@ -1,0 +1,106 @@
+"""Fitting clouds and threats to the input that a model takes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pc_adv.backbones.inputs import cloud_shape, usual_points
+from pc_adv.clouds.data.augmentation import rotate_about_y
+from pc_adv.clouds.data.class_folders import split_lists
+from pc_adv.clouds.data.datasets import is_lone_file, load_data
+from pc_adv.clouds.data.frames import Clouds, sample_radii, typical_radius
+from pc_adv.data.arrays import allocate
+from pc_adv.data.examples import Examples
+from pc_adv.evaluation.readings import settle
+from pc_adv.results.measurements import ROTATED
+from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import log
+from pc_adv.threats.balls import NormBall, norm_ball
+from pc_adv.victims.victim import Victim
+
+PAPER_EPSILON = 0.05  # For clouds in the unit ball.
+_USUAL_COLUMNS = (3, 6, 4, 7, 9, 5)
+
+
+def load_for(
+    victim: Victim,
+    data: str | Path,
+    *,
+    points: int | None = None,
+    up: str | None = None,
+    variant: str | None = None,
+    rescale: bool | None = None,
+    insist: bool = False,
+) -> tuple[Victim, Examples]:
+    """The victim with its output chosen, and test data with its point count, columns, frame and labels.
+
+    With `insist` it refuses if no reading is clearly right. The other arguments are those of `load_data`.
+    """
+    clouds = Clouds.of(stored_for(victim, data, points=points, variant=variant)).framed(up, rescale)
+    victim, examples = settle(
+        victim, clouds.views(in_any_units=True), insist=insist, is_declared=bool(victim.spec.points)
+    )
+    return victim, examples.noting(typical_radius=typical_radius(examples))
+
+
+def stored_for(victim: Victim, data: str | Path, *, points: int | None = None, variant: str | None = None) -> Examples:
+    """Test data with the model's point count and columns, in its usual frame and with its own labels."""
+    fixed_points, own_points = cloud_shape(victim)[0], None if is_lone_file(data) else victim.spec.points
+    columns = columns_taken(victim)
+    if variant is None and len(victim.spec.class_names or ()) == 10 and "modelnet10" in split_lists(Path(data)):
+        variant = "modelnet10"
+    stored = load_data(data, points=points or fixed_points or own_points, variant=variant, columns=columns or 3)
+    if points and stored.shape[0] < points:
+        log.warning(f"{data} has only {stored.shape[0]:,} points a cloud, so that many are used.")
+    # A function does not say what it takes, so it is given every column that the user stored, if it accepts them.
+    takes_all = not victim.spec.shape and (stored.shape[1] == columns or _accepts(victim, stored.shape[1]))
+    return stored.cropped(slice(None), slice(None if takes_all else columns))
+
+
+def columns_taken(victim: Victim) -> int | None:
+    """Those that the model declares, or else the fewest that it accepts, if it accepts any."""
+    if victim.spec.shape:
+        return cloud_shape(victim)[1]
+    return next((columns for columns in _USUAL_COLUMNS if _accepts(victim, columns)), None)
+
+
+def _accepts(victim: Victim, columns: int) -> bool:
+    clouds = np.random.default_rng(0).uniform(-0.5, 0.5, (2, usual_points(victim), columns))
+    try:
+        victim.passes.adapter.scores(clouds.astype(np.float32))
+    except Exception:  # Someone else's code, on an input that is only a guess.
+        return False
+    return True
+
+
+def radius_for(examples: Examples, epsilon: float | None) -> float:
+    """`epsilon` in the units that the model sees. By default it is 0.05 of the typical cloud's radius."""
+    if epsilon is None:
+        return float(f"{PAPER_EPSILON * typical_radius(examples):.6g}")
+    if not (isinstance(examples, Clouds) and examples.reading["rescaled"] and examples.has_units_of_its_own):
+        return epsilon
+    sizes = sample_radii(examples.as_stored())
+    if sizes.max() > 1.05 * sizes.min():
+        raise InputError(
+            f"The model wants {examples.name} rescaled, and its clouds' radii run from {sizes.min():.3g} to "
+            f"{sizes.max():.3g}, so `epsilon` {epsilon:g} would mean another move in each. "
+            "Pass `rescale=True`, and give `epsilon` as a share of a cloud's radius."
+        )
+    log.warning(f"`epsilon` {epsilon:g} in the data's units is {epsilon / sizes.min():.4g} on the rescaled clouds.")
+    return float(f"{epsilon / sizes.min():.6g}")
+
+
+def rotated(examples: Examples, seed: int) -> Examples:
+    """Each cloud turned about the vertical by its own random angle."""
+    if examples.shape[1] > 3:
+        raise InputError("It is unknown how the columns after the third would turn with a cloud. Leave out `rotate`.")
+    clouds, random = allocate((len(examples), *examples.shape)), np.random.default_rng(seed)
+    for batch in examples.batches(256):
+        clouds[batch] = rotate_about_y(examples.inputs(batch), random)
+    turned = Examples(clouds, examples.labels, class_names=examples.class_names, name=examples.name + ROTATED)
+    return turned.noting(**examples.reading)
+
+
+def coordinate_ball(norm: str, epsilon: float, columns: int) -> NormBall:
+    """The ball that moves points, and leaves further columns such as normals alone."""
+    return norm_ball(norm, epsilon, channels=3 if columns > 3 else None)

@@ -1,0 +1,1 @@
+"""Recipes for clouds, and training a classifier, an upsampler or a defended model."""

@@ -1,0 +1,115 @@
+"""Results on standard output, for people or as JSON."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pc_adv.commands.messages import with_flags
+from pc_adv.results.descriptions import describe_accuracy, describe_attack, describe_attacker, remarks_on
+from pc_adv.support.terminal import printable
+
+_UNWRAPPED = 10_000  # In a pipe or a log, no cell is ever folded.
+LENGTHS_NOTE = "A CapsuleNet's probabilities are a softmax of lengths below 1, so even a sure answer gets a small one."
+
+
+def _console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _UNWRAPPED
+    return console
+
+
+def print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))
+
+
+def print_line(text: str) -> None:
+    _console().print(printable(text), soft_wrap=True)
+
+
+def print_either(as_json: bool, content: dict[str, Any], in_words: str) -> None:
+    if as_json:
+        print_json(content)
+    else:
+        print_line(in_words)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A short table whose cells are plain text, whatever they hold."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    _console().print(table)
+
+
+def print_accuracies(summaries: dict[str, dict[str, Any]]) -> None:
+    """One row for each model, from result summaries that share their data and attack."""
+    first = next(iter(summaries.values()))
+    settings = first["settings"]
+    kinds = [kind for kind in ("clean", "robust") if f"{kind}_accuracy" in first]
+    print_table(
+        ["Model", *(f"{kind.capitalize()} accuracy (95% interval)" for kind in kinds)],
+        ([name, *(_accuracy(summary, kind) for kind in kinds)] for name, summary in summaries.items()),
+    )
+    attacked = first.get("robust_examples", first["examples"])
+    sample = "" if attacked == first["examples"] else f", and attacked on {attacked:,} of them"
+    print_line(f"Measured on {first['examples']:,} examples of {settings['data']['name']}{sample}.")
+    if attack := settings["attack"]:
+        threat = settings["threat"]["words"]
+        print_line(f"Attack: {describe_attack(attack)}, {threat}. A stronger attack may find more.")
+        _print_attacker(settings)
+    for remark in remarks_on(first):
+        print_line(remark)
+    if settings["model"].get("is_random"):
+        print_line("The model is random, so each label is a vote over several passes.")
+
+
+def print_run(folder: Path, summary: dict[str, Any], as_json: bool) -> None:
+    """The figures of a model that a command has stored in `folder`."""
+    if as_json:
+        print_json({**summary, "run": str(folder)})
+    else:
+        print_accuracies({str(folder): summary})
+
+
+def _print_attacker(settings: dict[str, Any]) -> None:
+    if sentence := describe_attacker(settings["model"]):
+        print_line(sentence)
+
+
+def _accuracy(summary: dict[str, Any], kind: str) -> str:
+    return describe_accuracy(summary[f"{kind}_accuracy"], summary[f"{kind}_interval"])
+
+
+def print_audit(summary: dict[str, Any]) -> None:
+    """Accuracy after each attack and under the other threats, the warnings, and the verdict."""
+    rows = [["None", "", _accuracy(summary, "clean")]]
+    rows += [
+        [row["attack"], f"{row['broke']:,} of {row['attacked']:,}", _accuracy(row, "robust")]
+        for row in summary["stages"]
+    ]
+    print_table(["Attack", "Broke", "Accuracy (95% interval)"], rows)
+    for reason, count in Counter(row["reason"] for row in summary["settings"]["suite"]["skipped"]).items():
+        print_line(with_flags(f"{count} of the suite's attacks did not run. {reason}"))
+    for row in summary["other_threats"]:
+        print_line(f"With {row['threat']} instead: {_accuracy(row, 'robust')}.")
+    for warning in summary["warnings"]:
+        print_line("")
+        print_line(with_flags("Warning, {code}: {message} {evidence} {remedy}".format(**warning)))
+    settings, is_weak = summary["settings"], any(warning["weakens_result"] for warning in summary["warnings"])
+    print_line("")
+    for remark in remarks_on(summary):
+        print_line(remark)
+    _print_attacker(settings)
+    print_line(
+        f"At most {_accuracy(summary, 'robust')} of {summary['examples']:,} examples of {settings['data']['name']} "
+        f"hold at {settings['threat']['words']}. That is {'weak evidence' if is_weak else 'no guarantee'}."
+    )

@@ -1,0 +1,141 @@
+"""Arguments, flags and groups of flags that mean the same in every command."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from pc_adv.commands.program import Program
+from pc_adv.support.errors import InputError
+from pc_adv.support.files import read_names, refuse_to_replace
+
+if TYPE_CHECKING:
+    from pc_adv.threats.base import Threat
+    from pc_adv.victims.victim import Victim
+
+_FOREIGN = "For someone else's model: "
+_BALLS = {"linf": "inf", "l2": "2"}
+MODEL_HELP = (
+    "A shipped name, a run folder, a .keras file, a SavedModel or its base, a TF Serving URL or module:function."
+)
+Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+KerasModel = Annotated[str, typer.Argument(metavar="MODEL", help="A shipped name, a run folder or a .keras file.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else on standard output.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seed for all random numbers.")]
+Limit = Annotated[int | None, typer.Option(min=1, help="Test on a seeded sample of this size, across all classes.")]
+AttackLimit = Annotated[int | None, typer.Option(min=1, help="Attack only a seeded sample of the test examples.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command left in --out.")]
+Imports = Annotated[
+    list[str] | None, typer.Option("--import", metavar="MODULE", help=_FOREIGN + "a module that defines its layers.")
+]
+KerasFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The .keras file to write.")]
+RunFolder = Annotated[
+    Path | None, typer.Option("--out", metavar="RUN", help="The run's folder. By default a new one under runs.")
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFlags:
+    """What the user says of a model that is not ours."""
+
+    program: Program
+    imports: Imports = None
+    adapter: Annotated[
+        str | None, typer.Option(metavar="module:Class", help=_FOREIGN + "your own adapter, which opens MODEL.")
+    ] = None
+    outputs: Annotated[
+        str | None, typer.Option(help=_FOREIGN + "logits, probabilities, sigmoids or lengths. By default found out.")
+    ] = None
+    bounds: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help=_FOREIGN + "the range of legal input values.")
+    ] = None
+    classes: Annotated[Path | None, typer.Option(metavar="FILE", help=_FOREIGN + "its class names, one a line.")] = None
+
+    def open(self, model: str) -> "Victim":
+        from pc_adv.support.plugins import import_module, import_object
+        from pc_adv.victims.adapter import Adapter
+
+        for module in self.imports or ():
+            import_module(module)
+        adapter = self.adapter and import_object(self.adapter)
+        if adapter and not (isinstance(adapter, type) and issubclass(adapter, Adapter)):
+            raise InputError(f"{self.adapter} is not a pc_adv.Adapter. Make it a subclass of that.")
+        declared = {"outputs": self.outputs and self.outputs.lower(), "bounds": self.bounds, "adapter": adapter}
+        victim: Victim = self.program.api.load_victim(
+            model, class_names=self.classes and read_names(self.classes), **declared
+        )
+        return victim
+
+
+class Size(NamedTuple):
+    """A threat's size as it was typed. For images, one that is written over 255 counts grey levels."""
+
+    amount: float
+    counts_levels: bool
+
+    def in_units_of(self, bounds: Sequence[float], data_range: Sequence[float] | None = None) -> float:
+        """For a model with these bounds. A plain number is in the units of the data, where those are others."""
+        model_span, data_span = (high - low for low, high in (bounds, data_range or bounds))
+        return self.amount * (model_span / (1 if self.counts_levels else data_span))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreatFlags:
+    """What the attacker may do."""
+
+    threat: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[:SIZE]", help="linf (the default), l2:SIZE, or your own as module:Class."),
+    ] = None
+    epsilon: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="The threat's size, in the data's units. For images N/255 is N grey levels. By default 0.05 of a "
+            "typical cloud's radius, or 8/255. In training it is the recipe's, and 0 trains plainly.",
+        ),
+    ] = None
+    norm: Annotated[str | None, typer.Option(help="inf or 2: the same as --threat linf or l2.")] = None
+
+    def read(self) -> tuple[str | None, Size | None, "Threat | None"]:
+        """The ball's norm and its size, where they were given, or else the user's own threat."""
+        from pc_adv.support.plugins import build_plugin
+        from pc_adv.threats.base import Threat
+
+        if len(self.threat or ()) + bool(self.norm) > 1:
+            raise InputError("Give one --threat or --norm at a time.")
+        text, _, settings = (self.threat or [""])[0].strip().partition("#")
+        name, typed = found.groups() if (found := re.fullmatch(r"(.+):\s*([-+\d.][^:]*)", text)) else (text, None)
+        if typed and self.epsilon:
+            raise InputError(f"--threat {text} has its size already. Leave out --epsilon.")
+        amount = parse_amount("--epsilon", typed := typed or self.epsilon)
+        size = None if amount is None else Size(amount, re.search(r"/\s*255\s*$", str(typed)) is not None)
+        if ":" in name:
+            return None, None, build_plugin(f"{name}#{settings}", Threat, **given(epsilon=amount))
+        if self.threat and (name.lower() not in _BALLS or settings or (name.lower() == "l2" and size is None)):
+            raise InputError(f"--threat must be linf, linf:SIZE, l2:SIZE or module:Class, not {self.threat[0]!r}.")
+        return _BALLS.get(name.lower(), self.norm and self.norm.lower()), size, None
+
+
+def parse_amount(flag: str, text: str | None) -> float | None:
+    """A number that may be written as a fraction, such as 8/255."""
+    try:
+        return None if text is None else float(Fraction(text.replace(" ", "")))
+    except (ValueError, ZeroDivisionError, OverflowError) as error:
+        raise InputError(f"{flag} must be a number such as 0.03 or a fraction such as 8/255, not {text!r}.") from error
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    """The flags that the user set."""
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def check_keras_file(out: Path, overwrite: bool) -> None:
+    """Refuse, before any work, an `--out` that a model cannot or must not be saved as."""
+    if out.suffix != ".keras" or out.is_dir():
+        raise InputError(f"--out must name a file that ends in .keras, not {out}.")
+    refuse_to_replace([out], overwrite)

@@ -1,0 +1,106 @@
+"""The flags that say what `evaluate` and `audit` measure: the model, the data, the threat and the goal."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pc_adv.commands import options
+from pc_adv.commands.options import ModelFlags, Size, ThreatFlags
+from pc_adv.results.checkpoints import read_card
+from pc_adv.support.terminal import log
+
+if TYPE_CHECKING:
+    from pc_adv.attacks.base import Attack
+    from pc_adv.data.examples import Examples
+    from pc_adv.threats.base import Threat
+    from pc_adv.victims.victim import Victim
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFlags(ABC):
+    """A program's flags for its test data."""
+
+    @abstractmethod
+    def load(self, victim: "Victim", described: ModelFlags) -> tuple["Victim", "Examples"]:
+        """The data as the model takes it. It is refused if no reading is clearly right and the user has chosen none."""
+
+    @abstractmethod
+    def ball(self, victim: "Victim", examples: "Examples", norm: str, size: Size | None) -> "Threat":
+        """The ball of that size, or of the usual one."""
+
+    def varied(self, examples: "Examples", seed: int) -> "Examples":
+        """The examples after any change that comes before the attack."""
+        return examples
+
+    def threat_for(self, attack: "Attack | None", threat: "Threat", examples: "Examples") -> "Threat":
+        """The chosen threat, unless the attack brings its own."""
+        return threat
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    model: options.Model
+    test_data: DataFlags
+    threat_flags: ThreatFlags
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="Only this class is a success: a number, a name, second or fifth."),
+    ] = None
+    defence: Annotated[
+        str | None, typer.Option("--defence", "--defense", metavar="module:Class", help="Put your own before MODEL.")
+    ] = None
+    oblivious: Annotated[
+        bool, typer.Option("--oblivious", help="Attack as if the model had no defence. It flatters the defence.")
+    ] = False
+    limit: options.Limit = None
+    batch_size: Annotated[int | None, typer.Option(min=1, help="By default 32 clouds, or 64 images.")] = None
+    precision: Annotated[
+        str, typer.Option(help="float32, or bfloat16 for a quicker search. Success is always judged in float32.")
+    ] = "float32"
+    seed: options.Seed = 0
+    overwrite: options.Overwrite = False
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Do only this share of the work, and leave it in --out for merge.")
+    ] = None
+    described: ModelFlags
+
+    def load(self, attack: "Attack | None" = None) -> tuple["Victim", "Examples", "Threat", dict[str, Any]]:
+        """The victim, the examples, the threat, and the other arguments that `evaluate` and `audit` share."""
+        import pc_adv
+        from pc_adv.backend.environment import announce_device
+        from pc_adv.support.plugins import build_plugin
+
+        norm, size, own = self.threat_flags.read()
+        defence = self.defence and build_plugin(self.defence, pc_adv.Defence)
+        victim = self.described.open(self.model).searching_in(self.precision.lower())
+        if self.oblivious and not defence:
+            victim = victim.oblivious()
+        victim, examples = self.test_data.load(victim, self.described)
+        if defence:  # Only now, when the model's bounds are known.
+            victim = defence.around(victim).oblivious() if self.oblivious else defence.around(victim)
+        examples = without_training_data(self.model, examples)
+        threat = self.test_data.threat_for(
+            attack, own or self.test_data.ball(victim, examples, norm or "inf", size), examples
+        )
+        announce_device()
+        shared: dict[str, Any] = {"seed": self.seed, "overwrite": self.overwrite, "shard": self.shard}
+        shared |= {"batch_size": self.batch_size or self.described.program.domain.batch_size}
+        shared |= {"goal": None if self.target is None else pc_adv.Goal(self.target)}
+        return victim, self.test_data.varied(examples, self.seed).sample(self.limit, self.seed), threat, shared
+
+
+def without_training_data(model: str, examples: "Examples") -> "Examples":
+    """The held-out part, if the model was trained on the rest of this undivided data. Otherwise all of it."""
+    from pc_adv.data.sources import TEST_FRACTION
+
+    trained_on, count = (read_card(model) or {}).get("data", {}), len(examples)
+    if trained_on.get("name") != examples.name or not count / 2 <= trained_on.get("examples", 0) < count:
+        return examples
+    # Another point count or frame changes the hash, so the name and the size have to tell.
+    test = examples.held_out_as_stored(TEST_FRACTION)
+    if count - len(test) != trained_on["examples"]:
+        return examples
+    log.warning(f"The model was trained on {count - len(test):,} of these {count:,} examples. Those are left out.")
+    return test

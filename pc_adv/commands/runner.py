@@ -1,0 +1,95 @@
+"""Starting and ending a command."""
+
+import gc
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+import pc_adv
+from pc_adv.commands import messages
+from pc_adv.support import processor
+from pc_adv.support.errors import InputError
+from pc_adv.support.resources import shortage
+from pc_adv.support.terminal import log
+
+NOT_ROBUST, BAD_INPUT = 1, 2
+
+
+def make_app(description: str) -> typer.Typer:
+    """An empty command group with `--version`."""
+    app = typer.Typer(
+        help=description,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+
+    def print_version(wanted: bool) -> None:
+        if wanted:
+            print(pc_adv.__version__)
+            raise typer.Exit
+
+    @app.callback()
+    def _(
+        version: bool = typer.Option(False, "--version", callback=print_version, help="Print the version."),
+    ) -> None: ...
+
+    return app
+
+
+def run(app: typer.Typer, name: str, arguments: Sequence[str] | None) -> None:
+    """Run a command. Its context's `obj` is the command line. Bad input ends in one message and exit status 2."""
+    command = typer.main.get_command(app)
+    parameters = (parameter for own in getattr(command, "commands", {}).values() for parameter in own.params)
+    line = shlex.join([name, *(sys.argv[1:] if arguments is None else arguments)])
+    with messages.shown(flag for parameter in parameters for flag in parameter.opts):
+        try:
+            command(args=arguments, prog_name=name, obj=line)
+        except Exception as error:
+            if (message := _message_for(error)) is None:
+                raise
+            log.error(f"Error: {message}")
+            sys.exit(BAD_INPUT)
+
+
+def _message_for(error: Exception) -> str | None:
+    """None for an error that is our own fault, which keeps its traceback."""
+    if message := shortage(error):
+        return message
+    if isinstance(error, OSError):
+        return f"cannot use {error.filename}: {error.strerror}." if error.filename else f"{error}."
+    return str(error) if isinstance(error, InputError) else None
+
+
+def start_backend(*, tensorflow_only: bool = False) -> None:
+    """Import TensorFlow, or JAX if KERAS_BACKEND names it, without its start-up chatter.
+
+    Set TF_CPP_MIN_LOG_LEVEL=0 to see that.
+    """
+    if tensorflow_only or not os.environ.get("KERAS_BACKEND"):
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0" or "keras" in sys.modules:
+        return
+    # Some of it is written before any log level applies, straight to the file descriptor.
+    original = os.dup(2)
+    # Importing and tracing make objects by the million, which the collector would walk again and again.
+    gc.set_threshold(50_000)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        from pc_adv import backend
+
+        gpus = backend.device_names()  # The search for GPUs talks too.
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+        gc.freeze()
+    if not gpus and processor.has_nvidia_gpu():
+        extra = "pc-adv[cuda]" if backend.NAME == "tensorflow" else "jax[cuda12]"
+        log.info(f'This machine has an NVIDIA GPU, but only its CPU is in use. For the GPU: pip install "{extra}"')

@@ -1,0 +1,11 @@
+"""The commands that both programs have."""
+
+from collections.abc import Callable
+
+from pc_adv.commands.cards import models, record
+from pc_adv.commands.checks import check
+from pc_adv.commands.evaluations import audit, evaluate, merge
+from pc_adv.commands.exports import export
+from pc_adv.commands.training import train
+
+COMMANDS: list[Callable[..., None]] = [audit, evaluate, merge, train, record, models, export, check]

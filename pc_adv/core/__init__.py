@@ -1,1 +1,0 @@
-"""Victims, threats, attacks, training and storage that know neither clouds nor signs."""

@@ -1,1 +1,0 @@
-"""Attacks that serve clouds and images alike."""

@@ -1,1 +1,0 @@
-"""The worst case over many attacks, with checks on whether to believe it."""

@@ -1,1 +1,0 @@
-"""The two implementations of `pc_adv.core.backend`, which is the module to import."""

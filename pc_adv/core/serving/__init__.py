@@ -1,1 +1,0 @@
-"""SavedModels and TF Serving: writing exports, and attacking them on disk or over HTTP."""

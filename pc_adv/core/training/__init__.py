@@ -1,1 +1,0 @@
-"""Adversarial training through Keras `fit`, in runs that resume."""

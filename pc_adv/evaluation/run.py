@@ -1,0 +1,97 @@
+"""Clean and robust accuracy over a data set."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pc_adv.attacks.base import Attack
+from pc_adv.attacks.estimation import SPSA
+from pc_adv.attacks.goals import Goal
+from pc_adv.attacks.gradient import GradientAttack
+from pc_adv.attacks.running import adaptive_attacks, attack_in_turn, classify, make_task, require_victim
+from pc_adv.data.examples import Examples
+from pc_adv.evaluation.batches import as_arrays, make_plan, measured, result_of
+from pc_adv.evaluation.inspection import Inspection, inspect
+from pc_adv.evaluation.readings import settled
+from pc_adv.evaluation.rounding import rounded_predictions
+from pc_adv.results.parts import Arrays, Shard
+from pc_adv.results.result import ADVERSARIAL_FILE, RESULT_FILE, Result
+from pc_adv.results.result_folders import ResultFolder
+from pc_adv.support.errors import InputError
+from pc_adv.threats.base import Threat
+from pc_adv.victims.victim import Victim
+
+
+def evaluate(
+    victim: Victim,
+    examples: Examples,
+    attack: Attack | None = None,
+    threat: Threat | None = None,
+    *,
+    goal: Goal | None = None,
+    seed: int = 0,
+    batch_size: int = 32,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    shard: str | None = None,
+    fallbacks: Sequence[Attack] = (SPSA(),),
+) -> Result:
+    """Classify every example and, given an attack and a threat, attack it.
+
+    First it settles how the data meets the model, and checks the model and its gradients. One that turns out to be
+    random is attacked with averaged gradients, and judged by a vote. A defended one also meets the adaptive attacks
+    that it declares, unless it is given as `victim.oblivious()`.
+
+    Args:
+        goal: The class to reach. By default any wrong class is a success.
+        seed: With an example's position in its data set, it decides that example's random numbers.
+        out: A folder for `result.json` and for `adversarial.npy`, the returned inputs in the result's order.
+            A killed run resumes from it.
+        overwrite: Replace a result that is already in `out`.
+        shard: "I/N" measures and returns that share alone, and leaves it in `out` for the `merge` command.
+        fallbacks: Score-based attacks, which follow a gradient attack if some examples have no gradient.
+    """
+    require_victim(victim)
+    if (attack is None) != (threat is None):
+        raise InputError("An attack and a threat go together: give both, or neither for clean accuracy.")
+    folder, share = None if out is None else ResultFolder(out), Shard.parse(shard) if shard else None
+    if folder:
+        folder.refuse_taken(RESULT_FILE, *([ADVERSARIAL_FILE] if attack else []), overwrite=overwrite)
+    victim, examples = settled(victim, examples)
+    checks_gradients = bool(attack and attack.needs_gradient and not victim.abilities.is_ours)
+    seen = inspect(victim, examples, threat, batch_size, with_gradients=checks_gradients)
+    is_blind = seen.has_blind_spots and seen.gradients != "absent"
+    attacks = _adapted(attack, victim, seen) if attack else []
+    attacks += fallbacks if is_blind and threat and threat.is_continuous else ()
+
+    def measure(batch: Examples) -> Arrays:
+        if threat is None:
+            return {"clean_predictions": classify(victim, batch.inputs(), batch.labels)}
+        task, clean = make_task(victim, threat, batch.inputs(), batch.labels, goal, seed, batch.indices)
+        outcome = attack_in_turn(attacks, victim, task, clean)
+        return as_arrays(outcome) | rounded_predictions(attacks[0], victim, task, outcome)
+
+    first, *then = [own.describe() for own in attacks] or [{}]
+    settings: dict[str, Any] = {
+        "threat": threat and threat.describe(),
+        "attack": (first | {"then": then} if then else first) or None,
+    }
+    settings |= {"seed": seed} | ({"goal": goal.describe(victim)} if goal and attack else {})
+    plan = make_plan("evaluate", victim, examples, settings, batch_size, hides_gradients=is_blind)
+    with measured(plan, examples, measure, folder, share, overwrite) as parts:
+        return result_of(parts, None if share else folder)
+
+
+def _adapted(attack: Attack, victim: Victim, seen: Inspection) -> list[Attack]:
+    """The attack as it can work on this model, then any that aim at its defence, then one for very steep logits."""
+    if seen.gradients == "misleading":
+        raise InputError(
+            "The model's gradient does not point uphill, so a gradient attack would prove nothing. Look for a custom "
+            "gradient or a stop_gradient. Or run audit, which also attacks without gradients."
+        )
+    attack = attack.suited_to(seen.classes, straight_through=seen.gradients == "straight-through")
+    attacks = [attack, *adaptive_attacks(attack, victim)]
+    if seen.has_odd_scale and isinstance(attack, GradientAttack) and attack.loss == "cross-entropy":
+        attacks.append(replace(attack, loss="scaled-cross-entropy"))
+    return attacks

@@ -1,0 +1,1 @@
+"""Stored records: their formats, folders, resumption and upgrade, and figures in words and pictures."""

@@ -1,0 +1,35 @@
+"""Where trained models and their cards are kept. Importing this does not load TensorFlow."""
+
+from pathlib import Path
+from typing import Any
+
+from pc_adv.results.formats import read_json
+
+MODEL_FILE = "model.keras"
+CARD_FILE = "card.json"
+SETTINGS_FILE = "settings.json"
+
+
+def shipped_folders() -> dict[str, Path]:
+    """The folder of each checkpoint that comes with the project, by name."""
+    package = Path(__file__).resolve().parents[1]
+    # A wheel carries them inside the package; a checkout has them beside it.
+    root = package / "checkpoints" if (package / "checkpoints").is_dir() else package.parent / "checkpoints"
+    return {card.parent.name: card.parent for card in sorted(root.glob(f"*/{CARD_FILE}"))}
+
+
+def shipped_cards(domain: str) -> dict[str, dict[str, Any]]:
+    """The cards of the shipped checkpoints for "clouds" or "signs", by name."""
+    cards = {name: read_json(folder / CARD_FILE) for name, folder in shipped_folders().items()}
+    return {name: card for name, card in cards.items() if card["domain"] == domain}
+
+
+def locate(model: str | Path) -> Path:
+    """The path that a MODEL argument means. A shipped name wins over a folder of that name; `./name` does not."""
+    return shipped_folders().get(model, Path(model)) if isinstance(model, str) else model
+
+
+def read_card(model: str | Path) -> dict[str, Any] | None:
+    """The card of a shipped checkpoint or a finished run, and None for any other model."""
+    path = locate(model) / CARD_FILE
+    return read_json(path) if path.is_file() else None

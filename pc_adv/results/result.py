@@ -1,0 +1,79 @@
+"""An evaluation's per-example outcomes, with what is needed to repeat it."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pc_adv.results.formats import read_json, write_json
+from pc_adv.results.intervals import interval_of
+from pc_adv.support.errors import InputError
+
+RESULT_FILE = "result.json"
+ADVERSARIAL_FILE = "adversarial.npy"
+AUDIT_FILE, REPORT_FILE = "audit.json", "report.html"
+NO_ANSWER = -1  # The prediction for NaN or infinite scores. It is never right.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Every array has one entry for each example. The last four are None if there was no attack.
+
+    Attributes:
+        settings: The model's and the data's hashes, the threat, the attack, the seed, versions and hardware.
+        seconds: How long the evaluation took.
+        indices: The examples' positions in their data set.
+        rounded_predictions: For images, the labels of the adversarial ones after rounding to 8 bits.
+    """
+
+    settings: dict[str, Any]
+    seconds: float
+    indices: np.ndarray
+    labels: np.ndarray
+    clean_predictions: np.ndarray
+    adversarial_predictions: np.ndarray | None = None
+    distances: np.ndarray | None = None
+    queries: np.ndarray | None = None
+    rounded_predictions: np.ndarray | None = None
+
+    @property
+    def clean_accuracy(self) -> float:
+        return float(np.mean(self.clean_predictions == self.labels))
+
+    @property
+    def robust_accuracy(self) -> float | None:
+        """The share of all examples that is right both before and after the attack."""
+        if self.adversarial_predictions is None:
+            return None
+        return float(np.mean(self.adversarial_predictions == self.labels))
+
+    def summary(self) -> dict[str, Any]:
+        """The accuracies with their 95% intervals, and the settings."""
+        count = len(self.labels)
+        summary: dict[str, Any] = {"examples": count}
+        rounded = None if self.rounded_predictions is None else float(np.mean(self.rounded_predictions == self.labels))
+        for kind, accuracy in (("clean", self.clean_accuracy), ("robust", self.robust_accuracy), ("rounded", rounded)):
+            if accuracy is not None:
+                summary[f"{kind}_accuracy"] = accuracy
+                summary[f"{kind}_interval"] = interval_of(accuracy, count)
+        answers = self.clean_predictions if self.adversarial_predictions is None else self.adversarial_predictions
+        summary["nan_examples"] = int(np.sum(answers == NO_ANSWER))
+        return {**summary, "seconds": self.seconds, "settings": self.settings}
+
+    def save(self, folder: str | Path) -> None:
+        """Write `result.json` into `folder`."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        per_example = {name: value.tolist() for name, value in values.items() if isinstance(value, np.ndarray)}
+        write_json(Path(folder) / RESULT_FILE, {**self.summary(), "per_example": per_example}, indent=None)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Result":
+        """Read what `save` wrote."""
+        path = Path(folder) / RESULT_FILE
+        stored = read_json(path)
+        try:
+            arrays = {name: np.asarray(values) for name, values in stored["per_example"].items()}
+            return cls(settings=stored["settings"], seconds=stored["seconds"], **arrays)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is not a whole evaluation result: {error}.") from error

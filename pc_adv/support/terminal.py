@@ -1,0 +1,42 @@
+"""The log and progress bars. Neither uses standard output, which holds only results."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+log = logging.getLogger("pc_adv")  # Progress is INFO. What was done to a user's data is a WARNING.
+
+
+def printable(text: object) -> str:
+    """`text` with control characters spelt out, so that a name from a file cannot steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def _spell_out_controls(record: logging.LogRecord) -> bool:
+    record.msg = printable(record.msg)
+    return True
+
+
+log.addFilter(_spell_out_controls)
+
+
+@contextmanager
+def progress_bar(description: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
+    """A bar with the time remaining, shown on a terminal only. It yields `update(advance=..., total=...)`."""
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    bar = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        speed_estimate_period=300,
+        disable=not console.is_terminal,
+    )
+    with bar:
+        task = bar.add_task(printable(description), total=total, completed=done)
+        yield lambda **changes: bar.update(task, **changes)

@@ -1,0 +1,112 @@
+"""A model's card: what it is, how it was made, and what has been measured of it."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from pc_adv.attacks.pgd import PGD
+from pc_adv.auditing.outcome import Audit
+from pc_adv.backend import environment
+from pc_adv.data.examples import Examples
+from pc_adv.evaluation.run import evaluate
+from pc_adv.results.checkpoints import CARD_FILE
+from pc_adv.results.descriptions import describe_attack
+from pc_adv.results.formats import parsed, write_json
+from pc_adv.results.journal import first_difference
+from pc_adv.results.measurements import PAPER_ATTACK, ROTATED, Measurement, card_figures
+from pc_adv.results.result import AUDIT_FILE, Result
+from pc_adv.support.errors import InputError
+from pc_adv.threats.base import Threat
+from pc_adv.victims.adapter import weights_hash
+from pc_adv.victims.victim import Victim
+
+
+def trainable_parameters(model: keras.Model) -> int:
+    """The count that the paper's Table 5 gives."""
+    return sum(math.prod(weight.shape) for weight in model.trainable_weights)
+
+
+def identity(model: keras.Model) -> dict[str, Any]:
+    return {"parameters": trainable_parameters(model), "sha256": weights_hash(model.weights)}
+
+
+def write_card(
+    folder: Path, domain: str, network: keras.Model, measurements: Sequence[Measurement], **facts: Any
+) -> dict[str, Any]:
+    """Store the card, which marks a run as finished. `facts` has at least "model", "recipe", "data" and "terms"."""
+    card = {"domain": domain, "model": facts.pop("model") | identity(network), **card_figures(measurements), **facts}
+    card |= {"hardware": environment.hardware(), "versions": environment.versions()}
+    card["terms"] = card["terms"] or "Those of the data that it was trained on."
+    write_json(folder / CARD_FILE, card)
+    return card
+
+
+def first_measurements(
+    victim: Victim, test: Examples, attacked: Examples, threat: Threat, seed: int
+) -> tuple[list[Measurement], Result]:
+    """Clean accuracy on `test` and PGD-200 on `attacked`, which is a sample of it, and that attack's result."""
+    result = evaluate(victim, attacked, PGD(), threat, seed=seed)
+    clean = result if len(attacked) == len(test) else evaluate(victim, test)
+    return [measurements_in(clean.summary())[0], measurements_in(result.summary())[1]], result
+
+
+def measurements_in(summary: dict[str, Any]) -> list[Measurement]:
+    """The clean figure of a result's or an audit's summary, and then any under attack."""
+    settings = summary["settings"]
+    sample = {name: settings["data"][name] for name in ("name", "examples", "sha256")}
+    clean = Measurement(sample=sample, accuracy=summary["clean_accuracy"], interval=summary["clean_interval"])
+    if not settings["threat"]:
+        return [clean]
+    if not (suite := settings.get("suite")):
+        is_papers = not first_difference(settings["attack"] | {"then": None}, PGD().describe())
+        suite = {"name": PAPER_ATTACK if is_papers else describe_attack(settings["attack"]), "version": None}
+    robust = Measurement(
+        threat=settings["threat"],
+        suite=suite["name"],
+        version=suite["version"],
+        sample=sample,
+        accuracy=summary["robust_accuracy"],
+        interval=summary["robust_interval"],
+        attacker=settings["model"].get("attacker"),
+        warnings=[warning["code"] for warning in summary.get("warnings", ())],
+    )
+    return [clean, robust]
+
+
+def with_result(card: dict[str, Any], folder: Path, *, overwrite: bool) -> dict[str, Any]:
+    """The card with the figures of the audit or the evaluation in `folder`."""
+    summary = (Audit.load(folder) if (folder / AUDIT_FILE).exists() else Result.load(folder)).summary()
+    if reason := _unfit_for(card, summary["settings"]):
+        raise InputError(f"{folder} does not belong on this card: {reason}.")
+    listed, found = parsed(list[Measurement], card["measurements"], Path(CARD_FILE)), measurements_in(summary)
+    for new in found:
+        old = next(filter(new.measures_as, listed), None)
+        if old is None:
+            listed.append(new)
+        elif old.sample["examples"] < new.sample["examples"] or (overwrite and new is found[-1]):
+            listed[listed.index(old)] = new
+        elif new is found[-1]:
+            raise InputError(
+                f"The card has that figure of {old.sample['examples']:,} examples, and {folder} has "
+                f"{new.sample['examples']:,}. Pass `overwrite` to replace it."
+            )
+    return card | card_figures(listed)
+
+
+def _unfit_for(card: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    model, data, test = settings["model"], settings["data"], card["data"]["test"]
+    if model["sha256"] != card["model"]["sha256"] or "defence_settings" in model:
+        return "it measured other weights, or these behind another defence"
+    if (data["name"].removesuffix(ROTATED), data["shape"]) != (test["name"], test["shape"]):
+        return f"it measured {data['name']} of shape {data['shape']}, not {test['name']} of shape {test['shape']}"
+    is_lenient = model.get("attacker") == "oblivious" or "goal" in settings
+    return "an oblivious or a targeted attack would flatter the model" if is_lenient else None
+
+
+def summary_of(card: dict[str, Any], result: Result) -> dict[str, Any]:
+    """The attack's summary, with the card's clean accuracy, which may be of more examples."""
+    summary, clean = result.summary(), {name: card[name] for name in ("clean_accuracy", "clean_interval")}
+    return summary | clean | {"examples": card["clean_examples"], "robust_examples": summary["examples"]}

@@ -1,0 +1,79 @@
+"""What training minimises."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from keras import ops
+
+from pc_adv.backend import Tensor
+from pc_adv.support.settings import Plugin
+from pc_adv.victims.victim import Victim
+
+
+class TrainingStep:
+    """One batch, and the model in training mode. Each pass moves the model's batch statistics once.
+
+    Attributes:
+        clean: The augmented inputs, `[batch, ...]`.
+        adversarial: The same after the recipe's attack. They are the clean ones in an epoch that has no attack.
+        labels: `[batch]`.
+        scores: Those of the latest pass, from which the training accuracy is counted.
+    """
+
+    def __init__(self, victim: Victim, clean: Tensor, adversarial: Tensor, labels: Tensor, **loss_options: Any) -> None:
+        self.clean, self.adversarial, self.labels = clean, adversarial, labels
+        self._victim, self._options = victim, loss_options
+        self.scores: Tensor = None
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        """`[batch, classes]`."""
+        model, fast = self._victim.model, self._victim.abilities.fast_path
+        returned = fast.fast_path(inputs.shape[1:], training=True)(inputs) if fast else model(inputs, training=True)
+        self.scores = self._victim.passes.logits_in(returned)
+        return self.scores
+
+    def loss(self, inputs: Tensor) -> Tensor:
+        """The mean cross-entropy, unless the model has its own loss as a method `scores_and_loss(inputs, labels)`."""
+        if not hasattr(self._victim.model, "scores_and_loss"):
+            return ops.mean(ops.sparse_categorical_crossentropy(self.labels, self.logits(inputs), from_logits=True))
+        self.scores, loss = self._victim.model.scores_and_loss(inputs, self.labels, **self._options)
+        return loss
+
+
+@dataclass(frozen=True)
+class Objective(Plugin, ABC):
+    """A training loss. A subclass is a frozen dataclass with `loss`.
+
+    Attributes:
+        needs_attack: Whether `loss` uses the adversarial inputs. If not, no time is spent on them.
+    """
+
+    needs_attack: ClassVar[bool] = True
+
+    @abstractmethod
+    def loss(self, step: TrainingStep) -> Tensor:
+        """One number for the batch, or one for each example, written in `keras.ops`."""
+
+
+@dataclass(frozen=True)
+class Plain(Objective):
+    """The model's loss on the clean inputs."""
+
+    name, needs_attack = "plain", False
+
+    def loss(self, step: TrainingStep) -> Tensor:
+        return step.loss(step.clean)
+
+
+@dataclass(frozen=True)
+class Adversarial(Objective):
+    """The model's loss on the adversarial inputs alone: Equation 7 of the DeepSym paper."""
+
+    name = "adversarial"
+
+    def loss(self, step: TrainingStep) -> Tensor:
+        return step.loss(step.adversarial)
+
+
+OBJECTIVES: dict[str, Objective] = {objective.name: objective for objective in (Adversarial(), Plain())}

@@ -1,0 +1,1 @@
+"""The model under attack: one front, and an adapter for each framework."""

@@ -1,0 +1,65 @@
+"""A Keras model, in memory or as a shipped name, a run folder or a `.keras` file."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+
+from pc_adv.backend.keras_files import load_keras_file
+from pc_adv.backend.precision import nested_layers
+from pc_adv.results.checkpoints import MODEL_FILE, SETTINGS_FILE, locate, shipped_folders
+from pc_adv.support.errors import InputError
+from pc_adv.victims.abilities import Abilities, declared_by
+from pc_adv.victims.adapters.functions import Function
+
+
+class KerasModel(Function):
+    """It is always called in inference mode."""
+
+    gradient = None
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        return Path(source).is_file() or Path(source, MODEL_FILE).is_file()
+
+    @classmethod
+    def load(cls, source: str) -> Self:
+        return cls(load_model(Path(source)))
+
+    def scores(self, inputs: Any) -> Any:
+        return self.model(inputs, training=False)
+
+    def abilities(self) -> Abilities:
+        is_whole = isinstance(self.model, keras.Model)
+        return replace(declared_by(self.model), compiles=True, gradient=True, training=is_whole)
+
+
+def load_model(model: str | Path) -> keras.Model:
+    """The Keras model of a shipped name, a run folder or a `.keras` file. Loading runs no code from it."""
+    path = locate(model)
+    if KerasModel.accepts(str(path)):
+        return load_keras_file(path if path.is_file() else path / MODEL_FILE)
+    if (path / SETTINGS_FILE).is_file():
+        raise InputError(f"{model} is a run that has not finished. Repeat its train command to resume it.")
+    problem = "holds no Keras model" if path.exists() else "does not exist"
+    raise InputError(
+        f"{model} {problem}. A model is a shipped name ({', '.join(shipped_folders())}), a run folder, a .keras file "
+        "or, to attack or query it, a SavedModel, a TF Serving URL or module:function."
+    )
+
+
+def architecture_hash(model: Any) -> str | None:
+    """Of a Keras model's layers and their plain settings, whatever their names; None for any other model."""
+    layers = [(type(layer).__name__, _plain_settings(layer)) for layer in nested_layers(model)]
+    return hashlib.sha256(repr(layers).encode()).hexdigest() if layers else None
+
+
+def _plain_settings(layer: keras.Layer) -> list[tuple[str, Any]]:
+    try:
+        config = layer.get_config()
+    except Exception:  # Not every layer can describe itself.
+        return []
+    plain = ((key, value) for key, value in config.items() if isinstance(value, str | int | float))
+    return sorted(setting for setting in plain if setting[0] not in ("name", "trainable"))

@@ -1,0 +1,139 @@
+"""Running an adapter's model: compiling it, and learning from its first answers what they are."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import keras
+import numpy as np
+from keras import ops
+
+from pc_adv import backend
+from pc_adv.backend import Tensor
+from pc_adv.support.errors import InputError, first_line
+from pc_adv.victims.abilities import Abilities
+from pc_adv.victims.adapter import Adapter
+from pc_adv.victims.host import HostFunction, on_host_if_needed
+from pc_adv.victims.outputs import Outputs, is_unanswered, lies_in_unit_range, require_score_shape, without_infinities
+
+
+class Passes:
+    """A model's forward passes. What they show belongs to the model, so all victims of it share one such object.
+
+    Attributes:
+        abilities: The adapter's, corrected by the first batch. Without `fast` they have no short cuts.
+        classes: How many the model has; 0 until it has run.
+        activation: "softmax" or "sigmoid", if logits are taken from before such a last step.
+        pools_by_maximum: Whether its graph has a maximum to smooth; None until someone has looked.
+    """
+
+    def __init__(self, adapter: Adapter, outputs: str | None, output: str | None, classes: int | None, fast: bool):
+        self.adapter, self.fast, self.classes = adapter, fast, 0
+        self.abilities = self._declared()
+        self.outputs = Outputs(outputs or ("logits" if self.abilities.is_ours else None), output, classes)
+        self.activation: str | None = None
+        self.pools_by_maximum: bool | None = None
+        self._before_activation: Callable[[Tensor], Tensor] | None = None
+        self._host: HostFunction | None = None
+        self._is_prepared = False
+        self._compiled: dict[Hashable, Callable[..., Any]] = {}
+
+    def scores(self, inputs: np.ndarray) -> np.ndarray:
+        """`[batch, classes]` from the plain pass, with any NaN left in."""
+        if not self._is_prepared:
+            self._prepare(inputs)
+        raw = self._host.scores(inputs) if self._host else self._compiled_output(inputs)
+        if len(answered := raw[~is_unanswered(raw)]):
+            is_reachable = not (self._host or self.abilities.is_ours) and self.outputs.kind != "lengths"
+            if not self.classes and is_reachable and lies_in_unit_range(answered):
+                found = backend.last_activation(self.forward, inputs, may_freeze=not self._variables)
+                self.activation, self._before_activation = found or (None, None)
+            self.outputs.learn(answered, self.activation)
+        self.classes = max(raw.shape[1], 2)
+        return np.array(self.outputs.as_scores(raw))
+
+    def logits(self, inputs: np.ndarray) -> np.ndarray:
+        """The plain pass's scores as attacks see them: from before a last softmax or sigmoid."""
+        if not self.activation:
+            scores = self.scores(inputs)
+            if not self.activation:
+                return np.array(self.outputs.as_logits(scores))
+        return cast(np.ndarray, self.run_compiled("logits", lambda batch: (self.plain_logits(batch),), inputs)[0])
+
+    def detect_randomness(self, inputs: np.ndarray) -> float:
+        """How far two passes over a batch differ, as a share of the logits' spread. The abilities remember it."""
+        first, second = (np.nan_to_num(self.logits(inputs), posinf=0) for _ in range(2))
+        difference = float(np.abs(first - second).max() / (np.ptp(first) or 1))
+        self.abilities = replace(self.abilities, is_random=self.abilities.is_random or difference > 1e-4)
+        return difference
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The chosen output inside compiled code, as float32 `[batch, outputs]`."""
+        try:
+            return _as_rows(self._host(inputs) if self._host else self._chosen_output(inputs))
+        except InputError:
+            raise
+        except ValueError as error:
+            message = f"The model fails on examples of shape {inputs.shape[1:]}: {first_line(error)}."
+            raise InputError(message) from error
+
+    def plain_logits(self, inputs: Tensor) -> Tensor:
+        """`logits` inside compiled code."""
+        if not self._before_activation:
+            return self.outputs.as_logits(self.outputs.as_scores(self.forward(inputs)))
+        logits = ops.cast(backend.never_eager(self._before_activation)(inputs), "float32")
+        rows = ops.reshape(logits, (-1, math.prod(logits.shape[1:])))
+        return without_infinities(rows if rows.shape[1] > 1 else ops.concatenate([ops.zeros_like(rows), rows], axis=1))
+
+    def scores_in(self, returned: Any) -> Tensor:
+        """The scores, `[batch, classes]`, among what the model returned inside compiled code."""
+        return self.outputs.as_scores(_as_rows(self.outputs.chosen(returned)))
+
+    def logits_in(self, returned: Any) -> Tensor:
+        return self.outputs.as_logits(self.scores_in(returned))
+
+    def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
+        return self.abilities.fast_path.piece_size(shape, fast=fast) if self.abilities.fast_path else None
+
+    def run_compiled(self, key: Hashable, function: Callable[..., Any], *arrays: np.ndarray) -> Any:
+        """Run `function` on a batch, compiling it the first time that `key` and these example shapes meet."""
+        key = (key, None if key == "scores" else self.outputs.kind, *(array.shape[1:] for array in arrays))
+        if key not in self._compiled:
+            xla = self.abilities.is_ours and backend.uses_xla()  # Someone else's layers may not allow it.
+            self._compiled[key] = backend.compile_for_batches(function, arrays, self._variables, xla)
+        return self._compiled[key](*arrays)
+
+    @property
+    def _variables(self) -> list[keras.Variable]:
+        return self.adapter.model.variables if isinstance(self.adapter.model, keras.Layer) else []
+
+    def _declared(self) -> Abilities:
+        declared = self.adapter.abilities()
+        return declared if self.fast else replace(declared, is_ours=False, fast_path=None, surrogates={}, probes=None)
+
+    def _prepare(self, inputs: np.ndarray) -> None:
+        self.adapter.prepare(inputs)
+        self.abilities = self._declared()
+        if self.abilities.compiles is None:
+            self._host = on_host_if_needed(self._chosen_output, inputs, self._compiled_output)
+        elif not self.abilities.compiles:
+            self._host = HostFunction(self._chosen_output, getattr(self.adapter, "gradient", None))
+        gradient = self._host.has_gradient if self._host else self.abilities.gradient
+        self.abilities = replace(self.abilities, compiles=not self._host, gradient=gradient)
+        self._is_prepared = True
+
+    def _chosen_output(self, inputs: Tensor) -> Any:
+        return self.outputs.chosen(self.adapter.scores(inputs))
+
+    def _compiled_output(self, inputs: np.ndarray) -> np.ndarray:
+        def function(batch: Tensor) -> backend.Tensors:
+            return backend.map_pieces(lambda piece: (self.forward(piece),), [batch], self.piece_size(batch.shape[1:]))
+
+        with backend.full_precision():
+            return cast(np.ndarray, self.run_compiled("scores", function, inputs)[0])
+
+
+def _as_rows(output: Any) -> Tensor:
+    require_score_shape(tuple(getattr(output, "shape", ())))
+    return ops.cast(output if len(output.shape) == 2 else ops.expand_dims(output, 1), "float32")
