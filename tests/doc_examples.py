@@ -1,0 +1,358 @@
+"""Runs the examples of Markdown pages, as a reader would, on tiny stand-ins and small budgets.
+
+    @pytest.mark.parametrize("examples", cases(pages))
+    def test_examples_run(examples):
+        run(examples)
+
+`run` works in the current folder. A command keeps all its words, and gets the flags of `budget_flags` after them.
+"""
+
+import io
+import os
+import re
+import runpy
+import shlex
+import sys
+from contextlib import ExitStack, redirect_stderr
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import pairwise
+from pathlib import Path
+from textwrap import dedent
+from typing import NamedTuple
+from unittest.mock import patch
+
+import h5py
+import keras
+import numpy as np
+import pytest
+import trimesh
+
+import capsnet_gtsrb.cli
+import pc_adv.cli
+from capsnet_gtsrb.data.drawn import draw_speed_limit
+from capsnet_gtsrb.data.images import to_inputs, write_image
+from capsnet_gtsrb.training import run as sign_training
+from pc_adv.attacks.pgd import ANNEALED
+from pc_adv.auditing.suites import VERSION, Stage, Suite
+from pc_adv.clouds.data.published import MODELNET10_CLASSES, MODELNET40_CLASSES
+from pc_adv.dupnet import DUPNet
+from pc_adv.dupnet.importers import layer_names
+from pc_adv.experiments import overhead
+from pc_adv.pointnet import PointNet
+from pc_adv.pointnet.importers import variable_names
+from pc_adv.results import checkpoints
+from tests.defences.test_networks import save_tf1
+from tests.helpers import linear_model, process, small_classifier
+from tests.serving.stand_in import StandIn
+
+ROOT = Path(__file__).resolve().parents[1]
+RELEASED_PAGES = sorted(ROOT.glob("tests/stored/*/docs/*.md"))
+PROGRAMS = {"pc-adv": pc_adv.cli.main, "capsnet-gtsrb": capsnet_gtsrb.cli.main}
+SCRIPTS = {"scripts/train_at.py": ("pc-adv", "train"), "scripts/capsattack.py": ("capsnet-gtsrb", "attack")}
+NOT_RUN = ("make", "pip", "docker", "curl", "export")  # Other people's programs, and the shell's own `export`.
+LANGUAGES = {"python": "python", "py": "python", "sh": "sh", "text": None, "json": None}  # None is only shown.
+DOCUMENTED_SERVER = "http://127.0.0.1:8501/v1/models"
+
+
+class Example(NamedTuple):
+    """A Python block, or one shell command without its comment."""
+
+    language: str
+    code: str
+
+
+def examples_in(markdown):
+    """All of a page's, in order. A kind of block or line that is not known here is an error."""
+    found = []
+    for _, tag, code in re.findall(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", markdown, re.DOTALL | re.MULTILINE):
+        if tag not in LANGUAGES:
+            raise ValueError(f"Cannot run a block of {tag!r}: {code}")
+        if LANGUAGES[tag] == "python":
+            found.append(Example("python", dedent(code)))
+        elif LANGUAGES[tag] == "sh":
+            for words in filter(None, map(_words, code.replace("\\\n", " ").splitlines())):
+                _command(words)
+                found.append(Example("sh", shlex.join(words)))
+    return found
+
+
+def cases(pages, covered=(), afresh=()):
+    """A test's parameters: for each of these files, the examples that no earlier or `covered` one has.
+
+    A repeated example stays if a later one on its page needs what it writes. One that starts with a text
+    in `afresh` begins a new test, in an empty folder.
+    """
+    seen, found = {example for page in covered for example in examples_in(page.read_text())}, []
+    for page in pages:
+        examples, kept = list(dict.fromkeys(examples_in(page.read_text()))), []
+        for example in reversed(examples):
+            is_needed = any(Path(path).name in later.code for path in _may_write(example) for later in kept)
+            if is_needed or (example not in seen and not is_left_out(example)):
+                kept.insert(0, example)
+        seen.update(examples)
+        starts = [number for number, example in enumerate(kept) if number == 0 or example.code.startswith(afresh)]
+        found += [pytest.param(kept[start:end], id=page.stem) for start, end in pairwise([*starts, len(kept)])]
+    return found
+
+
+def is_left_out(example):
+    return example.language == "sh" and _command(shlex.split(example.code)) is None
+
+
+def run(examples):
+    """Run them in turn. Python blocks share their names, as in a notebook."""
+    with ExitStack() as stack:
+        reader = _Reader(stack)
+        for example in examples:
+            try:
+                (reader.run_python if example.language == "python" else reader.run_line)(example.code)
+            except Exception as error:
+                error.add_note(f"In the example: {example.code}")
+                raise
+
+
+def budget_flags(program, arguments):
+    """What makes this command quick. Of a flag that is given twice, the last value counts."""
+    command, is_clouds, values = arguments[0], program == "pc-adv", dict(pairwise(arguments))
+    if {"--help", "-h", "--redraw"} & set(arguments):
+        return []
+    sample = "--limit 4"
+    if "--shard" in values:
+        sample = f"--limit {values['--shard'].partition('/')[2]} --batch-size 1"
+    if command == "evaluate":
+        length = "--queries 20" if "--queries" in values else "" if "--attack" in values else "--steps 2"
+        return f"{sample} {length}".split()
+    if command == "train":
+        is_new = is_clouds and "--from" not in values and values.get("--backbone", "pointnet") == "pointnet"
+        return f"--epochs 1 --steps 1 --limit 2 {'--widths 8,8 --head-widths 8' if is_new else ''}".split()
+    if command == "reproduce":
+        return ("--pooling max --points 32" if "--estimate" in arguments else "--budget smoke").split()
+    return {
+        "audit": sample,
+        "affine": sample if "--data" in values else "",
+        "attack": "--max-iterations 1 --candidates 10 --changes 5",
+        "defend": "--limit 2 --attack-limit 1 --points 32",
+        "profile": "--steps 1 --points 32",
+        "train-upsampler": "--epochs 1 --points 64 --limit 2",
+    }.get(command, "").split()
+
+
+class _Command(NamedTuple):
+    variables: dict[str, str]
+    program: str
+    arguments: list[str]
+    script: str | None
+
+
+def _words(line):
+    """As in a shell, and unlike in `shlex`, a `#` inside a word starts no comment."""
+    return shlex.split(re.match(r"""(?:'[^']*'|"[^"]*"|(?<=\S)#|[^#])*""", line)[0])
+
+
+def _command(words):
+    """None for a line that is not run."""
+    start = next((number for number, word in enumerate(words) if not re.match(r"[A-Z_]+=", word)), 0)
+    variables, (first, *rest) = dict(word.split("=", 1) for word in words[:start]), words[start:]
+    if not {"|", "||", "&", "&&", ";", ">", "<"} & set(words):
+        if first in NOT_RUN:
+            return None
+        if first in PROGRAMS and rest:
+            return _Command(variables, first, rest, None)
+        if first == "python" and rest and rest[0] in SCRIPTS:
+            program, command = SCRIPTS[rest[0]]
+            return _Command(variables, program, [command, *rest[1:]], rest[0])
+    raise ValueError(f"Cannot run this kind of line: {shlex.join(words)}")
+
+
+def _may_write(example):
+    pattern = r"""(?:\bout=|\bsave\w*\(|\bexport\(.*)["']([^"']+)""" if example.language == "python" else r"--out (\S+)"
+    return re.findall(pattern, example.code)
+
+
+class _Reader:
+    """One page's surroundings, which last as long as `stack`."""
+
+    def __init__(self, stack):
+        self._stack, self._names, self._provided = stack, {"__name__": "example"}, {}
+        cache, shipped = Path(".cache").resolve(), checkpoints.shipped_folders()
+        # The CapsuleNet and the PointNet behind DUP-Net are slow, even on a few examples.
+        shipped |= {"capsnet": shipped["lenet"], "dupnet": cache / "dupnet"}
+        replacements = {
+            "pc_adv.data.downloads.Download.fetch": lambda download: _downloaded(cache / download.name),
+            "pc_adv.results.checkpoints.shipped_folders": lambda: shipped,
+            "pc_adv.clouds.data.shapes._COUNTS": {"train": 4, "test": 2},
+            "pc_adv.auditing.domains.built_in_suite": _short_suite,
+            "pc_adv.experiments.overhead.PAPER": {name: overhead.PAPER[name] for name in ("max", "deepsym")},
+            "pc_adv.experiments.table1._PAPER_PGD": {0.05: (None, None, None)},
+            # PU-Net only repeats the points. Tracing its levels for each attack would take most of the time.
+            "pc_adv.dupnet.PUNet._through": lambda own, _, __, points: keras.ops.tile(points, (1, own.ratio, 1)),
+            "capsnet_gtsrb.training.run.build_model": partial(_narrow_sign_model, sign_training.build_model),
+            "sys.path": [*sys.path, str(Path.cwd())],
+        }
+        for name, value in replacements.items():
+            stack.enter_context(patch(name, value))
+        stack.enter_context(patch.dict(os.environ, no_proxy="127.0.0.1"))
+        stack.enter_context(patch.dict(keras.saving.get_custom_objects()))
+        stack.callback(sys.modules.pop, "my_module", None)
+
+    def run_python(self, code):
+        if re.search(r"^import torch", code, re.MULTILINE):
+            pytest.importorskip("torch")
+        self._provide(code, "capsnet-gtsrb" if "capsnet_gtsrb" in code else "pc-adv")
+        exec(compile(self._served(code), "<example>", "exec"), self._names)
+
+    def run_line(self, line):
+        if (command := _command(shlex.split(self._served(line)))) is None:
+            return
+        self._provide(line, command.program)
+        arguments = [*command.arguments, *budget_flags(command.program, command.arguments)]
+        shard = re.search(r"--shard (\d+)/(\d+)", line)
+        self._start(command._replace(arguments=arguments))
+        for number in {*range(1, int(shard[2]) + 1)} - {int(shard[1])} if shard else ():  # A merge needs them all.
+            self._start(command._replace(arguments=[*arguments, "--shard", f"{number}/{shard[2]}"]))
+
+    def _start(self, command):
+        if command.variables:  # They choose such things as the backend, which a process does only once.
+            assert not {"modelnet40", "modelnet10", "gtsrb"} & set(command.arguments), "It would download the data."
+            assert "--data" in command.arguments, "Its default data may have to be downloaded."
+            with patch.dict(os.environ, command.variables):
+                finished = process("-m", command.program.replace("-", "_"), *command.arguments)
+            status, messages = finished.returncode, finished.stderr
+        else:
+            with redirect_stderr(io.StringIO()) as stream, pytest.raises(SystemExit) as ending:
+                if command.script:
+                    with patch("sys.argv", [command.script, *command.arguments[1:]]):
+                        runpy.run_path(str(ROOT / command.script), run_name="__main__")
+                PROGRAMS[command.program](command.arguments)
+            status, messages = ending.value.code, stream.getvalue()
+        # So few examples cannot show that a model is robust.
+        assert status == 0 or (status == 1 and "--min-robust is not met" in messages), messages
+
+    def _provide(self, code, program):
+        """Write the files that `code` names, unless the page has written them itself."""
+        for name, write in FILES.items():
+            is_named = re.search(rf"(?<![\w/.-]){re.escape(name)}\b", code)
+            if is_named and self._provided.get(name) != program and (name in self._provided or not Path(name).exists()):
+                write(Path(name), program)
+                self._provided[name] = program
+
+    def _served(self, code):
+        """With the stand-in's address for the documented one."""
+        if other := re.search(r"\w+://\S*", code.replace(DOCUMENTED_SERVER, "")):
+            raise ValueError(f"An example may name no address but {DOCUMENTED_SERVER}, and this has {other[0]}")
+        return code.replace(DOCUMENTED_SERVER, self._server.url) if DOCUMENTED_SERVER in code else code
+
+    @cached_property
+    def _server(self):
+        server = self._stack.enter_context(StandIn(Path("models").resolve()))
+        self._stack.callback(server.shutdown)
+        return server
+
+
+def _short_suite(name, region_search, *_):
+    blind = Stage(region_search(queries=20), when=lambda seen, _: not seen.is_white_box)
+    return Suite(name, VERSION, [replace(ANNEALED, steps=10), blind])
+
+
+def _narrow_sign_model(build, kind, *arguments, **options):
+    return build(kind, *arguments, **options | ({"filters": 4, "capsule_types": 1} if kind == "capsnet" else {}))
+
+
+_SPEED_LIMITS = {1: 30, 2: 50, 4: 70, 5: 80}  # By GTSRB's label.
+_AS_MODELNET = {
+    "modelnet40": (MODELNET40_CLASSES, 64, {"chair": "chair", "lamp": "lamp", "table": "table", "vase": "vase"}),
+    "modelnet10": (MODELNET10_CLASSES, 256, {"chair": "chair", "table": "table", "cabinet": "dresser"}),
+}
+
+
+def _downloaded(folder):
+    """Synthetic data in the archive's layout, of classes that the shipped models recognise in it."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        (_write_modelnet if folder.name in _AS_MODELNET else _write_gtsrb)(folder)
+    return folder
+
+
+def _write_modelnet(folder):
+    classes, points, renamed = _AS_MODELNET[folder.name]
+    (folder / "shape_names.txt").write_text("\n".join(classes))
+    for split in ("train", "test"):
+        shapes = pc_adv.load_data("shapes", split, points=points)
+        names = np.array(shapes.class_names)[shapes.labels]
+        kept = np.isin(names, list(renamed))
+        with h5py.File(folder / f"{split}.h5", "w") as file:
+            file["data"], file["label"] = shapes.inputs()[kept], [classes.index(renamed[name]) for name in names[kept]]
+        (folder / f"{split}_files.txt").write_text(f"{split}.h5")
+
+
+def _write_gtsrb(folder):
+    rows = ["Filename;ClassId"]
+    for label, limit in _SPEED_LIMITS.items():
+        sign = draw_speed_limit(limit=limit)
+        rows.append(f"{label}.png;{label}")
+        write_image(folder / f"Final_Test/Images/{label}.png", sign)
+        for shift in range(3):
+            write_image(folder / f"Final_Training/Images/{label:05}/{shift}.png", np.roll(sign, shift, axis=1))
+    (folder / "GT-final_test.csv").write_text("\n".join(rows))
+
+
+def _write_your_model(path, program):
+    """For signs it matches templates. For clouds it asks whether one is taller than it is wide."""
+    if program == "capsnet-gtsrb":
+        signs = to_inputs(np.stack([draw_speed_limit(limit=own) for own in _SPEED_LIMITS.values()]))
+        kernel, bias = np.zeros((32, 32, 3, 43)), np.zeros(43)
+        kernel[..., list(_SPEED_LIMITS)] = np.moveaxis(signs, 0, -1)
+        bias[list(_SPEED_LIMITS)] = -np.square(signs).sum(axis=(1, 2, 3)) / 2
+        linear_model(kernel, bias).save(path)
+        return
+    model = keras.Sequential([keras.Input((32, 3)), keras.layers.GlobalMaxPooling1D(), keras.layers.Dense(2)])
+    model.set_weights([np.array([[0, 9], [9, 0], [0, 0]]), np.zeros(2)])
+    model.save(path)
+
+
+def _write_your_clouds(folder, _):
+    random = np.random.default_rng(0)
+    for name, extent in {"lamp": (0.2, 1, 0.2), "table": (1, 0.4, 0.6)}.items():
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for number in range(10):
+            np.savetxt(folder / name / f"{number}.xyz", random.uniform(-1, 1, (40, 3)) * extent)
+
+
+def _write_pointnet_checkpoint(prefix, _):
+    save_tf1(str(prefix), {name: weight.numpy() for name, weight in variable_names(PointNet(40)).items()})
+
+
+def _write_punet_checkpoint(prefix, _):
+    scopes = {f"generator/{scope}/conv2d": layer for layer, scope, _ in layer_names(pc_adv.load_model("punet"))}
+    arrays = {f"{scope}/kernel": layer.kernel.numpy()[None, None] for scope, layer in scopes.items()}
+    save_tf1(str(prefix), arrays | {f"{scope}/bias": layer.bias.numpy() for scope, layer in scopes.items()})
+
+
+def _write_dupnet(*_):
+    (folder := checkpoints.locate("dupnet")).mkdir(parents=True, exist_ok=True)
+    DUPNet(small_classifier(MODELNET40_CLASSES, points=32), pc_adv.load_model("punet")).save(
+        folder / checkpoints.MODEL_FILE
+    )
+
+
+_MY_MODULE = """
+import keras
+
+class MyPooling(keras.layers.Layer):
+    def call(self, features):
+        return keras.ops.logsumexp(features, axis=1)
+"""
+# What an example may name without making it. Each is written by a function of its path and the example's program.
+FILES = {
+    "your_model.keras": _write_your_model,
+    "your_clouds": _write_your_clouds,
+    "chair.off": lambda path, _: trimesh.creation.box((1, 1, 2)).export(path),
+    "photo.jpg": lambda path, _: keras.utils.save_img(path, draw_speed_limit((400, 500, 3)), scale=False),
+    "shape_names.txt": lambda path, _: path.write_text("\n".join(MODELNET40_CLASSES)),
+    "log/model.ckpt": _write_pointnet_checkpoint,
+    "punet/model-120": _write_punet_checkpoint,
+    "my_module": lambda path, _: path.with_suffix(".py").write_text(_MY_MODULE),
+    "dupnet": _write_dupnet,
+    "table1": _write_dupnet,
+}
