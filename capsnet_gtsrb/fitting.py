@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from capsnet_gtsrb.data.datasets import is_stored_as_arrays, load_data
+from capsnet_gtsrb.data.datasets import load_data
 from capsnet_gtsrb.viewing import image_shape
+from pc_adv.data.arrays import array_file
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.readings import settle
 from pc_adv.support.errors import InputError
@@ -27,7 +28,7 @@ def load_for(
         insist: Refuse if no reading is clearly right.
     """
     examples = load_data(data, shape=image_shape(victim), bounds=victim.spec.bounds)
-    if not is_stored_as_arrays(Path(data)):
+    if not array_file(Path(data)):
         if data_range:
             raise InputError("`data_range` is for .npz and .h5 files. For the model's range, give `bounds`.")
         data_range = victim.spec.bounds or _USUAL_RANGES[0]

@@ -29,9 +29,8 @@ def kumar(images: np.ndarray, step: int, random: np.random.Generator) -> np.ndar
     if random.random() >= 0.99 * 0.9 ** (1 + step // 1000):
         return images
     count, height, width, _ = images.shape
-    degrees, right, down, shear = random.uniform(-1, 1, (4, count)) * np.array(
-        [[20], [0.2 * width], [0.2 * height], [0.2]]
-    )
+    limits = np.c_[[20, 0.2 * width, 0.2 * height, 0.2]]
+    degrees, right, down, shear = random.uniform(-1, 1, (4, count)) * limits
     moved = affine(images, degrees=degrees, right=right, down=down, shear=np.tan(shear))
     flipped = np.where(random.random((count, 1, 1, 1)) < 0.5, moved[:, :, ::-1], moved)
     brightness, contrast = random.uniform(0.6, 1.5, (2, count, 1, 1, 1)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""From a `--data` argument to examples."""
+"""From a data set's name or path to examples."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -12,13 +12,13 @@ from capsnet_gtsrb.data import gtsrb
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
 from capsnet_gtsrb.data.images import IMAGE_SUFFIXES, SIGN_SHAPE, from_picture, read_image, to_inputs, to_picture
 from capsnet_gtsrb.data.pickles import read_pickle, tracks_by_position
-from pc_adv.data.arrays import ARRAY_SUFFIXES, allocate, paired_data_file, read_arrays
+from pc_adv.data.arrays import allocate, array_file, read_arrays
 from pc_adv.data.class_folders import ClassFile, class_folder_names, inside_wrapper, list_class_files
 from pc_adv.data.examples import Examples
-from pc_adv.data.sources import Source
+from pc_adv.data.sources import SPLITS, Source, read_each
 from pc_adv.data.stored_labels import MAX_CLASSES
 from pc_adv.support.errors import InputError
-from pc_adv.support.terminal import log, progress_bar
+from pc_adv.support.terminal import log
 
 Bounds = tuple[float, float] | None
 _AS_GTSRB: dict[str, Any] = {"class_names": GTSRB_CLASSES, "name": "GTSRB", "terms": gtsrb.TERMS}
@@ -50,11 +50,6 @@ def load_splits(
     return _find(source, _Reader(shape, bounds)).training_and_test(source)
 
 
-def is_stored_as_arrays(path: Path) -> bool:
-    """Whether the values are whatever the user stored, and not 8-bit pictures."""
-    return (path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES) or paired_data_file(path) is not None
-
-
 class _Signs(Examples):
     usual_orders = {"GTSRB": GTSRB_CLASSES}  # noqa: RUF012
 
@@ -75,6 +70,9 @@ class _Reader:
         inputs = self._collect(paths, lambda path: read_image(path, self.shape))
         return _Signs(inputs, labels, groups=tracks, **description)
 
+    def official(self, roots: list[Path], split: str) -> Examples:
+        return self.files(gtsrb.list_official(roots, split), **_AS_GTSRB)
+
     def pickles(self, paths: Sequence[Path], *, for_training: bool = False) -> Examples:
         parts = [read_pickle(path) for path in paths]
         images = [image for part, _ in parts for image in part]
@@ -82,13 +80,11 @@ class _Reader:
         tracks = [tracks_by_position(*part) for part in parts] if for_training else []
         known = [found + number * len(images) for number, found in enumerate(tracks) if found is not None]
         if len(known) < len(tracks):
-            log.warning(
-                f"Warning: {paths[0].parent} is shuffled, so validation cannot hold out whole tracks and will flatter."
-            )
+            log.warning(f"{paths[0].parent} is shuffled, so validation cannot hold out whole tracks and will flatter.")
         groups = np.concatenate(known) if len(known) == len(parts) else None
         return _Signs(inputs, np.concatenate([labels for _, labels in parts]), groups=groups, **_AS_GTSRB)
 
-    def class_folders(self, root: Path, files: list[ClassFile], split: str | None) -> Examples:
+    def class_folders(self, root: Path, files: list[ClassFile], split: str) -> Examples:
         """Folders that are all numbered give the labels themselves. Any others are classes in order of name."""
         folders = sorted({file.class_name for file in files})
         numbered = all(name.isdecimal() and int(name) < MAX_CLASSES for name in folders)  # Larger ones are codes.
@@ -100,27 +96,20 @@ class _Reader:
         return self.files(listing, class_names=names, name=root.resolve().name, folders=every_folder)
 
     def _collect(self, items: Sequence[Any], read: Callable[[Any], np.ndarray]) -> np.ndarray:
-        inputs, problems = allocate((len(items), *self.shape)), []
-        with progress_bar("Reading images", len(items)) as update:
-            for target, item in zip(inputs, items, strict=True):
-                try:
-                    target[:] = to_inputs(read(item), self.bounds)
-                except InputError as error:
-                    problems.append(str(error))
-                update(advance=1)
-        if problems:
-            raise InputError(f"Repair or remove {len(problems)} of {len(items)} files. {' '.join(problems[:5])}")
+        inputs = allocate((len(items), *self.shape))
+        for number, image in enumerate(read_each(read, items, "Reading images")):
+            inputs[number] = to_inputs(image, self.bounds)
         return inputs
 
 
 def _find(source: str | Path, reader: _Reader) -> Source:
     path = Path(source)
     if not path.exists() and str(source).lower() == "gtsrb":
-        return _official(reader, lambda split: [download.fetch() for download in gtsrb.DOWNLOADS[split]])
-    if is_stored_as_arrays(path):
-        return Source(lambda _: _read_lone_file(paired_data_file(path) or path), frozenset())
+        return Source(lambda split: reader.official([download.fetch() for download in gtsrb.DOWNLOADS[split]], split))
+    if lone := array_file(path):
+        return Source(lambda _: _read_lone_file(lone), splits=())
     if path.is_file() and path.suffix.lower() in (".p", ".pkl", ".pickle"):
-        return Source(lambda _: reader.pickles([path], for_training=True), frozenset())
+        return Source(lambda _: reader.pickles([path], for_training=True), splits=())
     if path.is_dir() and (found := _in_folder(path, reader)):
         return found
     raise InputError(
@@ -130,32 +119,18 @@ def _find(source: str | Path, reader: _Reader) -> Source:
     )
 
 
-def _official(reader: _Reader, roots: Callable[[str], list[Path]], splits: Sequence[str] = ("train", "test")) -> Source:
-    return Source(
-        lambda split: reader.files(gtsrb.list_official(roots(str(split)), str(split)), **_AS_GTSRB), frozenset(splits)
-    )
-
-
 def _in_folder(path: Path, reader: _Reader) -> Source | None:
-    if splits := [split for split in ("train", "test") if gtsrb.official_images([path], split)]:
-        return _official(reader, lambda _: [path], splits)
+    if splits := {split for split in SPLITS if gtsrb.official_images([path], split)}:
+        return Source(lambda split: reader.official([path], split), splits)
     root = inside_wrapper(path)
-    if (tables := gtsrb.named_files(root, ".csv")).keys() - {"valid"}:
-
-        def read_table(split: str | None) -> Examples:
-            return reader.files(gtsrb.read_label_table(tables[str(split)], root), **_AS_GTSRB)
-
-        return Source(read_table, frozenset(tables.keys() - {"valid"}))
-    if (pickles := gtsrb.named_files(root, ".p")).keys() - {"valid"}:
-
-        def read_pickles(split: str | None) -> Examples:
-            names = ("test",) if split == "test" else ("train", "valid")
-            return reader.pickles([pickles[name] for name in names if name in pickles], for_training=split != "test")
-
-        return Source(read_pickles, frozenset(pickles.keys() - {"valid"}))
+    tables, pickles = gtsrb.split_files(root, ".csv"), gtsrb.split_files(root, ".p")
+    if tables:
+        return Source(lambda split: reader.files(gtsrb.read_label_table(tables[split][0], root), **_AS_GTSRB), tables)
+    if pickles:
+        return Source(lambda split: reader.pickles(pickles[split], for_training=split == "train"), pickles)
     files = list_class_files(root, IMAGE_SUFFIXES, "images")
-    named_splits = frozenset(file.split for file in files if file.split)
-    return Source(lambda split: reader.class_folders(root, files, split), named_splits) if files else None
+    splits = {file.split for file in files if file.split}
+    return Source(lambda split: reader.class_folders(root, files, split), splits) if files else None
 
 
 def _read_lone_file(path: Path) -> Examples:

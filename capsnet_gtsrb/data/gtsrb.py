@@ -12,17 +12,13 @@ from pc_adv.support.errors import InputError
 from pc_adv.support.files import SPREADSHEET_ERROR
 
 TERMS = "GTSRB (Stallkamp, Schlipsing, Salmen and Igel, IJCNN 2011) is free to use; its authors ask to be cited."
-_ARCHIVE = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/"
+_ARCHIVE = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/GTSRB_Final_"
 DOWNLOADS = {
-    "train": (
-        Download(
-            "gtsrb-train", (_ARCHIVE + "GTSRB_Final_Training_Images.zip",), "md5:f33fd80ac59bff73c82d25ab499e03a3"
-        ),
-    ),
-    "test": (
-        Download("gtsrb-test", (_ARCHIVE + "GTSRB_Final_Test_Images.zip",), "md5:c7e4e6327067d32654124b0fe9e82185"),
-        Download("gtsrb-test-labels", (_ARCHIVE + "GTSRB_Final_Test_GT.zip",), "md5:fe31e9c9270bbcd7b84b7f21a9d9d9e5"),
-    ),
+    "train": [Download("gtsrb-train", (_ARCHIVE + "Training_Images.zip",), "md5:f33fd80ac59bff73c82d25ab499e03a3")],
+    "test": [
+        Download("gtsrb-test", (_ARCHIVE + "Test_Images.zip",), "md5:c7e4e6327067d32654124b0fe9e82185"),
+        Download("gtsrb-test-labels", (_ARCHIVE + "Test_GT.zip",), "md5:fe31e9c9270bbcd7b84b7f21a9d9d9e5"),
+    ],
 }
 _TEST_LABELS = "GT-final_test.csv"
 # "Training" is the folder of the smaller release that torchvision downloads.
@@ -60,10 +56,11 @@ def list_official(roots: Sequence[Path], split: str) -> Listing:
     return read_label_table(table, folder)
 
 
-def named_files(folder: Path, suffix: str) -> dict[str, Path]:
-    """The files with this suffix that are called train, valid or test, in any letter case."""
+def split_files(folder: Path, suffix: str) -> dict[str, list[Path]]:
+    """The files with this suffix that are called train or test, in any letter case. One called valid follows train."""
     files = {path.stem.lower(): path for path in folder.glob("*") if path.suffix.lower() == suffix and path.is_file()}
-    return {name: files[name] for name in ("train", "valid", "test") if name in files}
+    names = {"train": ("train", "valid"), "test": ("test",)}
+    return {split: [files[name] for name in names[split] if name in files] for split in names if split in files}
 
 
 def read_label_table(table: Path, folder: Path) -> Listing:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pc_adv.support.errors import InputError, first_line
+from pc_adv.data.sources import decoding
+from pc_adv.support.errors import InputError
 
 _TRACK_FRAMES = 30
 
@@ -41,22 +42,15 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 def read_pickle(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Its `features`, uint8 `[examples, height, width, 3]`, and its `labels`."""
-    try:
-        with path.open("rb") as file:
-            content = _ArrayUnpickler(file, encoding="latin1").load()
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except Exception as error:  # Unpickling raises whatever a damaged file happens to trigger.
-        raise InputError(f"Cannot read {path}: {first_line(error)}. It may be damaged or cut off.") from error
-    if not isinstance(content, dict) or not {"features", "labels"} <= content.keys():
-        raise InputError(f"{path} must hold a dictionary with features and labels, as Udacity's files do.")
-    images, labels = np.asarray(content["features"]), np.asarray(content["labels"])
-    if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] != 3:
-        raise InputError(
-            f"{path}: features must be uint8 [examples, height, width, 3], not {images.dtype} {images.shape}."
-        )
-    if labels.dtype.kind not in "iu" or labels.shape != (len(images),):
-        raise InputError(f"{path}: labels must be one integer for each of its {len(images)} images.")
+    with decoding(path), path.open("rb") as file:
+        content = _ArrayUnpickler(file, encoding="latin1").load()
+        if not isinstance(content, dict) or not {"features", "labels"} <= content.keys():
+            raise InputError("it must hold a dictionary with features and labels, as Udacity's files do.")
+        images, labels = np.asarray(content["features"]), np.asarray(content["labels"])
+        if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] != 3:
+            raise InputError(f"features must be uint8 [examples, height, width, 3], not {images.dtype} {images.shape}.")
+        if labels.dtype.kind not in "iu" or labels.shape != (len(images),):
+            raise InputError(f"labels must be one integer for each of its {len(images)} images.")
     return images, labels
 
 

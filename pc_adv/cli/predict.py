@@ -40,9 +40,8 @@ def predict(
     runner.start_backend()
     from pc_adv.backbones.inputs import cloud_shape, usual_points
     from pc_adv.clouds.data.datasets import require_points
-    from pc_adv.clouds.files.reading import turned
     from pc_adv.clouds.fitting import columns_taken
-    from pc_adv.clouds.geometry import UP_AXES
+    from pc_adv.clouds.geometry import UP_AXES, turned
     from pc_adv.clouds.upright import AXES, expects_y_up, likeliest_axes
     from pc_adv.support.errors import require_choice
 

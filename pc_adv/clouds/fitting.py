@@ -7,9 +7,9 @@ import numpy as np
 from pc_adv.backbones.inputs import cloud_shape, usual_points
 from pc_adv.clouds.data.augmentation import rotate_about_y
 from pc_adv.clouds.data.class_folders import split_lists
-from pc_adv.clouds.data.datasets import is_lone_file, load_data
+from pc_adv.clouds.data.datasets import load_data
 from pc_adv.clouds.data.frames import Clouds, sample_radii, typical_radius
-from pc_adv.data.arrays import allocate
+from pc_adv.data.arrays import allocate, array_file
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.readings import settle
 from pc_adv.results.measurements import ROTATED
@@ -45,7 +45,7 @@ def load_for(
 
 def stored_for(victim: Victim, data: str | Path, *, points: int | None = None, variant: str | None = None) -> Examples:
     """Test data with the model's point count and columns, in its usual frame and with its own labels."""
-    fixed_points, own_points = cloud_shape(victim)[0], None if is_lone_file(data) else victim.spec.points
+    fixed_points, own_points = cloud_shape(victim)[0], None if array_file(Path(data)) else victim.spec.points
     columns = columns_taken(victim)
     if variant is None and len(victim.spec.class_names or ()) == 10 and "modelnet10" in split_lists(Path(data)):
         variant = "modelnet10"

@@ -99,7 +99,7 @@ class Examples:
 
     def batches(self, size: int) -> Iterator[slice]:
         """The positions of consecutive batches, the last partial one included."""
-        require_count("batch_size", size)
+        require_count("`batch_size`", size)
         return (slice(start, start + size) for start in range(0, len(self), size))
 
     def subset(self, positions: np.ndarray) -> Self:
@@ -112,20 +112,22 @@ class Examples:
 
     def sample(self, limit: int | None, seed: int = 0) -> Self:
         """A seeded sample of `limit` examples in which the classes keep their shares; all of them for None."""
-        if limit is None:
-            return self
-        return self.subset(self.positions_of_sample(limit, seed))
+        return self if limit is None else self.subset(self.positions_of_sample(limit, seed))
 
     def positions_of_sample(self, limit: int, seed: int = 0) -> np.ndarray:
         """Where the examples of `sample` stand, in ascending order."""
-        require_count("limit", limit)
-        return self._proportional_draw(min(limit, len(self)), seed)
+        require_count("`limit`", limit)
+        require_count("`seed`", seed, minimum=0)
+        # Even steps through a list that is sorted by class and shuffled within each.
+        random, count = np.random.default_rng(seed), min(limit, len(self))
+        by_class = np.lexsort((random.random(len(self)), self.labels))
+        return np.sort(by_class[(np.arange(count) * len(self) + random.integers(len(self))) // count])
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Examples", "Examples"]:
         """The rest, and a held-out `fraction` of each class, or of its groups. No class leaves the rest entirely."""
         held_out = np.zeros(len(self), bool)
         if self._groups is None:
-            held_out[self._proportional_draw(max(1, round(fraction * len(self))), seed)] = True
+            held_out[self.positions_of_sample(max(1, round(fraction * len(self))), seed)] = True
         else:
             held_out = self._whole_groups(self._groups[self.indices], fraction, seed)
         for label in np.setdiff1d(self.labels, self.labels[~held_out]):
@@ -164,13 +166,6 @@ class Examples:
         for batch in self.batches(256):
             digest.update(self.inputs(batch).tobytes())
         return {"name": self.name, "examples": len(self), "shape": list(self.shape), "sha256": digest.hexdigest()}
-
-    def _proportional_draw(self, count: int, seed: int) -> np.ndarray:
-        # Even steps through a list that is sorted by class and shuffled within each.
-        require_count("seed", seed, minimum=0)
-        random = np.random.default_rng(seed)
-        by_class = np.lexsort((random.random(len(self)), self.labels))
-        return np.sort(by_class[(np.arange(count) * len(self) + random.integers(len(self))) // count])
 
     def _whole_groups(self, groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:
         """A mask of that fraction of each class's groups, rounded up, that leaves each class one."""

@@ -83,7 +83,7 @@ def test_a_cut_file_is_called_cut(tmp_path, name, share):
     WRITERS[name](path)
     content = path.read_bytes()
     path.write_bytes(content[: int(share * len(content))])
-    with pytest.raises(InputError, match=f"{name}: .*cut off"):
+    with pytest.raises(InputError, match=f"{name}: (?!it cannot be decoded).*cut off"):
         read_cloud(name)
 
 

@@ -161,8 +161,8 @@ def test_cut_arrays_are_refused(tmp_path, name):
         ("nowhere", {}, "does not exist"),
         (".", {}, "holds no data set"),
         ("scanobjectnn", {}, "signed agreement"),
-        ("shapes", {"up": "w"}, "--up must be one of"),
-        ("shapes", {"variant": "obj_bg"}, "--variant"),
+        ("shapes", {"up": "w"}, "`up` must be one of"),
+        ("shapes", {"variant": "obj_bg"}, "`variant` is for"),
     ],
 )
 def test_bad_sources_are_named(source, options, message):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from pc_adv import InputError, read_cloud
-from pc_adv.clouds.files import tables
+from pc_adv.clouds.files.tables import values
+from pc_adv.clouds.files.tables.points import read_table
 from tests.helpers import normal
 
 POINTS = normal(230, 3).astype(float).round(4)
@@ -123,13 +124,13 @@ def test_real_points_and_measurements_are_kept(tmp_path, text, expected):
     np.testing.assert_array_equal(read(tmp_path, text).stored, expected)
 
 
-def test_a_row_that_could_be_a_header_or_a_point_gets_a_note(tmp_path, capsys):
+def test_a_row_that_could_be_a_header_or_a_point_gets_a_note(tmp_path, caplog):
     read(tmp_path, "0,1,2\n" + rows("{x},{y},{z}", POINTS / 9))
-    assert capsys.readouterr().err == ""
+    assert caplog.text == ""
     read(tmp_path, "0,1,2\n" + COMMAS)
-    assert "line 1 ('0,1,2') is taken as a header" in capsys.readouterr().err
+    assert "line 1 ('0,1,2') is taken as a header" in caplog.text
     read(tmp_path, "0.0,1.0,2.0\n" + COMMAS)
-    assert "is taken as a point" in capsys.readouterr().err
+    assert "is taken as a point" in caplog.text
 
 
 def test_a_title_in_a_legacy_encoding_does_no_harm(tmp_path):
@@ -187,7 +188,7 @@ def test_utf16_is_named(tmp_path):
 
 
 def test_too_many_lines_are_refused_before_parsing(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables.values, "Layout", None)
+    monkeypatch.setattr(values, "Layout", None)
     with pytest.raises(InputError, match="20,001,000 lines, over the limit"):
         read(tmp_path, "\n" * 20_001_000)
 
@@ -195,4 +196,4 @@ def test_too_many_lines_are_refused_before_parsing(tmp_path, monkeypatch):
 @pytest.mark.parametrize("error", ["#N/A", "#DIV/0!", "#VALUE!", "#NAME?"])
 def test_a_spreadsheets_error_is_a_missing_value_and_no_comment(error, tmp_path):
     (tmp_path / "a.csv").write_text(f"x,y,z\n{error},2,3\n4,{error},6\n7,8,9\n")
-    np.testing.assert_array_equal(tables.read_table(tmp_path / "a.csv"), [[np.nan, 2, 3], [4, np.nan, 6], [7, 8, 9]])
+    np.testing.assert_array_equal(read_table(tmp_path / "a.csv"), [[np.nan, 2, 3], [4, np.nan, 6], [7, 8, 9]])

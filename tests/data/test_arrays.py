@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from pc_adv import InputError
-from pc_adv.data import arrays, stored_arrays
+from pc_adv.data import arrays
 from tests.clouds.layouts import write_h5
 from tests.helpers import normal
 
@@ -62,13 +62,13 @@ def test_bad_labels_are_named(content, message):
 def test_a_pair_of_npy_files(tmp_path):
     first = tmp_path / "data_shear_1.npy"
     np.save(first, DATA)
-    assert arrays.paired_data_file(tmp_path) is arrays.paired_data_file(first) is None
+    assert arrays.array_file(tmp_path) is arrays.array_file(first) is None
     np.save("Label.npy", np.c_[LABELS])
-    assert arrays.paired_data_file(tmp_path) == first
+    assert arrays.array_file(tmp_path) == first
     np.save("data_shear_2.npy", DATA)
     with pytest.raises(InputError, match=r"data_shear_1.npy, data_shear_2.npy\). Say which"):
-        arrays.paired_data_file(tmp_path)
-    inputs, labels, _ = arrays.read_arrays([arrays.paired_data_file(first)])
+        arrays.array_file(tmp_path)
+    inputs, labels, _ = arrays.read_arrays([arrays.array_file(first)])
     assert (inputs.tolist(), labels.tolist()) == (DATA.tolist(), LABELS)
 
 
@@ -101,7 +101,7 @@ def test_a_false_size_is_refused_before_anything_is_allocated(write, monkeypatch
 @pytest.mark.parametrize(("suffix", "order"), [(".npz", "C"), (".npz", "F"), (".h5", "C")])
 def test_large_data_streams_to_a_map_that_leaves_no_file(monkeypatch, suffix, order, can_fallocate):
     monkeypatch.setattr(arrays, "MEMORY_BYTES", 10)
-    monkeypatch.setattr(stored_arrays, "BLOCK_BYTES", 56)
+    monkeypatch.setattr(arrays, "BLOCK_BYTES", 56)
     if not can_fallocate:
         monkeypatch.delattr(os, "posix_fallocate", raising=False)
     inputs, _, _ = read(suffix, data=DATA.astype(">f8", order=order), label=LABELS)

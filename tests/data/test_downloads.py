@@ -54,7 +54,7 @@ def server(archive, monkeypatch):
 def test_a_name_is_downloaded_once_with_a_bar_from_the_first_address_that_works(server, monkeypatch):
     download, requests = server
     screen = io.StringIO()
-    monkeypatch.setattr(terminal, "_console", Console(file=screen, force_terminal=True, _environ={"TERM": "xterm"}))
+    monkeypatch.setattr(terminal, "console", Console(file=screen, force_terminal=True, _environ={"TERM": "xterm"}))
     monkeypatch.setitem(published.DOWNLOADS, "modelnet40", download("/gone", "/good", "/never"))
     first, second = pc_adv.load_data("modelnet40"), pc_adv.load_data("ModelNet40")
     assert requests == ["/gone", "/good"]
@@ -65,6 +65,6 @@ def test_a_name_is_downloaded_once_with_a_bar_from_the_first_address_that_works(
 
 @pytest.mark.parametrize(("path", "cause"), [("/page", "checksum"), ("/cut", "IncompleteRead"), ("/gone", "404")])
 def test_a_bad_download_is_refused_and_leaves_nothing(server, path, cause):
-    with pytest.raises(pc_adv.InputError, match=f"{cause}.*--data"):
+    with pytest.raises(pc_adv.InputError, match=f"{cause}.*`data`"):
         server[0](path).fetch()
     assert not list(cache_folder().iterdir())

@@ -1,4 +1,4 @@
-"""From a `--data` argument to examples."""
+"""From a data set's name or path to examples."""
 
 from pathlib import Path
 
@@ -9,8 +9,8 @@ from pc_adv.clouds.data import published
 from pc_adv.clouds.data.class_folders import list_cloud_files, read_class_files, split_lists
 from pc_adv.clouds.data.frames import Clouds
 from pc_adv.clouds.data.shapes import procedural_shapes
-from pc_adv.data.arrays import ARRAY_SUFFIXES, allocate, paired_data_file, read_arrays
-from pc_adv.data.class_folders import inside_wrapper, is_visible
+from pc_adv.data.arrays import allocate, array_file, read_arrays
+from pc_adv.data.class_folders import inside_wrapper
 from pc_adv.data.examples import Examples
 from pc_adv.data.sources import Source
 from pc_adv.support.errors import InputError, require_count
@@ -63,14 +63,9 @@ def load_splits(
 
 def require_points(points: int) -> None:
     """Refuse a cloud size that no model could be given."""
-    require_count("points", points, minimum=2)
+    require_count("`points`", points, minimum=2)
     if points > _MOST_POINTS:
-        raise InputError(f"{points:,} points a cloud are over the limit of {_MOST_POINTS:,}. Give fewer `points`.")
-
-
-def is_lone_file(source: str | Path) -> bool:
-    """Whether the data is one file of arrays, or a pair."""
-    return Path(source).is_file() or paired_data_file(Path(source)) is not None
+        raise InputError(f"{points:,} points a cloud are over the limit of {_MOST_POINTS:,}. Lower `points`.")
 
 
 def _framed(examples: Examples, up: str | None, rescale: bool | None) -> Examples:
@@ -84,45 +79,33 @@ def _find(source: str | Path, points: int | None, variant: str | None, columns: 
     path = Path(source)
     if not path.exists() and name in published.DOWNLOADS:
         path = published.DOWNLOADS[name].fetch()
-    path = _unwrapped(path)
+    layouts = published.is_pointnet_layout, published.is_scanobjectnn_layout
+    path = inside_wrapper(path, lambda inner: any(is_layout(inner) for is_layout in layouts))
     is_scanobjectnn = published.is_scanobjectnn_layout(path)
-    is_class_folder = path.is_dir() and not is_scanobjectnn and not published.is_pointnet_layout(path)
     if variant and (path.exists() or name == "shapes") and not (is_scanobjectnn or split_lists(path)):
-        raise InputError(
-            f"`variant` chooses among ScanObjectNN's or resampled ModelNet's files, and {source} has none."
-        )
+        raise InputError(f"`variant` is for ScanObjectNN and resampled ModelNet, and {source} is neither.")
 
-    if pair := paired_data_file(path):
-        return Source(lambda _: _read_lone_file(pair, points), frozenset())
-    if is_class_folder and (files := list_cloud_files(path, variant)):
-        splits = frozenset(file.split for file in files if file.split)
-        return Source(lambda split: read_class_files(path, files, split, count, columns), splits)
+    if lone := array_file(path):
+        return Source(lambda _: _read_lone_file(lone, points), splits=())
     if is_scanobjectnn:
-        return Source(lambda split: _first_points(published.read_scanobjectnn(path, str(split), variant), count))
+        return Source(lambda split: _first_points(published.read_scanobjectnn(path, split, variant), count))
     if published.is_pointnet_layout(path):
-        return Source(lambda split: _first_points(published.read_pointnet_layout(path, str(split)), count))
-    if path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES:
-        return Source(lambda _: _read_lone_file(path, points), frozenset())
+        return Source(lambda split: _first_points(published.read_pointnet_layout(path, split), count))
+    if files := list_cloud_files(path, variant):
+        splits = {file.split for file in files if file.split}
+        return Source(lambda split: read_class_files(path, files, split, count, columns), splits)
     if name == "shapes":
-        return Source(lambda split: procedural_shapes(str(split), count))
+        return Source(lambda split: procedural_shapes(split, count))
     if name == "scanobjectnn":
         raise InputError(
             "ScanObjectNN needs a signed agreement: get h5_files.zip through "
-            "https://github.com/hkust-vgd/scanobjectnn, unpack it, and pass its folder as `data`."
+            "https://github.com/hkust-vgd/scanobjectnn, unpack it, and give its folder as `data`."
         )
     raise InputError(
         f"{source} {'holds no data set' if path.exists() else 'does not exist'}. `data` takes modelnet40, modelnet10, "
         "shapes, a folder in a published layout or with a subfolder of cloud files for each class, "
         "or an .h5 or .npz file."
     )
-
-
-def _unwrapped(path: Path) -> Path:
-    """The folder itself, or the one that an archive put inside it."""
-    inner = [entry for entry in path.glob("*") if is_visible(Path(entry.name))] if path.is_dir() else []
-    if len(inner) == 1 and (published.is_pointnet_layout(inner[0]) or published.is_scanobjectnn_layout(inner[0])):
-        return inner[0]
-    return inside_wrapper(path)
 
 
 def _check_clouds(name: str, shape: tuple[int, ...]) -> None:

@@ -1,16 +1,14 @@
 """The frames in which a model may want its clouds: which axis is vertical, and whether they are rescaled."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from pc_adv.clouds.data.published import CLASS_ORDERS
-from pc_adv.clouds.files.reading import turned
+from pc_adv.clouds.geometry import UP_AXES, turned
 from pc_adv.data.examples import Examples
 from pc_adv.support.errors import require_choice
 
-_LIKELIEST_UP = ("y", "z", "x", "-y", "-z", "-x")
 _SAMPLE = 256
 
 
@@ -42,7 +40,7 @@ class Clouds(Examples):
     def framed(self, up: str | None, rescale: bool | None) -> "Clouds":
         """With what the user has chosen. By default files are rescaled, and arrays are not."""
         if up is not None:
-            require_choice("`up`", up, _LIKELIEST_UP)
+            require_choice("`up`", up, UP_AXES)
         is_rescaled = self._placements is not None if rescale is None else rescale
         return self._with(_given=(up, rescale))._in_frame(up or self._usual_up, is_rescaled)
 
@@ -50,9 +48,9 @@ class Clouds(Examples):
         """Each frame that the user's choices leave open."""
         (up, rescale), is_rescaled = self._given, self.reading["rescaled"]
         scales = [is_rescaled]
-        if in_any_units and rescale is None and not is_in_unit_ball(self.as_stored()):
+        if in_any_units and rescale is None and not _is_in_unit_ball(self.as_stored()):
             scales.append(not is_rescaled)
-        axes = [up] if up else dict.fromkeys([self._usual_up, *_LIKELIEST_UP])
+        axes = [up] if up else dict.fromkeys([self._usual_up, *UP_AXES])
         return [self._in_frame(axis, rescaled) for axis in axes for rescaled in scales]
 
     def as_stored(self) -> "Clouds":
@@ -60,22 +58,30 @@ class Clouds(Examples):
 
     def _in_frame(self, up: str, rescaled: bool) -> "Clouds":
         size = "rescaled to a radius of 1" if rescaled else "at their stored size"
-        reading: dict[str, Any] = {"up": up, "rescaled": rescaled}
-        reading["settings"] = f"`up={up!r}` `rescale={rescaled}`"
-        reading["words"] = f"{up.upper()} as the vertical axis, clouds {size}"
-        return self.viewed(partial(_reframed, up, rescaled, self._placements), reading)
+        words, settings = f"{up.upper()} as the vertical axis, clouds {size}", f"`up={up!r}` `rescale={rescaled}`"
+        reading = {"up": up, "rescaled": rescaled, "settings": settings, "words": words}
+        return self.viewed(partial(self._reframed, up, rescaled), reading)
+
+    def _reframed(self, up: str, rescaled: bool, clouds: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if rescaled != (self._placements is not None):
+            placed = placements_of(clouds) if self._placements is None else self._placements[rows]
+            clouds, points, centres, radii = clouds.copy(), clouds[..., :3], placed[:, None, :3], placed[:, None, 3:]
+            scales = np.where(radii > 0, radii, 1)
+            clouds[..., :3] = (points - centres) / scales if rescaled else points * radii + centres
+        return clouds if up == "y" else turned(clouds, up)
 
 
-def radii(clouds: np.ndarray) -> np.ndarray:
-    """How far each cloud's farthest point is from its centre, `[batch]`."""
+def placements_of(clouds: np.ndarray) -> np.ndarray:
+    """Each cloud's centre, and its radius: the distance from there to its farthest point. float64 `[batch, 4]`."""
     points = clouds[..., :3].astype(np.float64)
-    return np.asarray(np.linalg.norm(points - points.mean(axis=1, keepdims=True), axis=-1).max(axis=1))
+    centres = points.mean(axis=1)
+    return np.column_stack([centres, np.linalg.norm(points - centres[:, None], axis=-1).max(axis=1)])
 
 
 def sample_radii(examples: Examples) -> np.ndarray:
-    """The `radii` of a fixed sample, less any that are not finite."""
+    """The radii of a fixed sample, less any that are not finite."""
     sample = examples.sample(_SAMPLE)
-    found = np.concatenate([radii(sample.inputs(batch)) for batch in sample.batches(16)])
+    found = np.concatenate([placements_of(sample.inputs(batch))[:, 3] for batch in sample.batches(16)])
     return found[np.isfinite(found)] if np.isfinite(found).any() else np.ones(1)
 
 
@@ -85,20 +91,7 @@ def typical_radius(examples: Examples) -> float:
     return 1.0 if radius == 0 or 0.8 < radius < 1.02 else float(f"{radius:.3g}")
 
 
-def is_in_unit_ball(examples: Examples) -> bool:
+def _is_in_unit_ball(examples: Examples) -> bool:
     """Whether rescaling would hardly change them."""
     centres = examples.sample(16).inputs()[..., :3].mean(axis=1)
     return bool(np.allclose(sample_radii(examples), 1, atol=0.1) and np.abs(centres).max() < 0.1)
-
-
-def _reframed(
-    up: str, rescaled: bool, placements: np.ndarray | None, clouds: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    if rescaled != (placements is not None):
-        clouds, points = clouds.copy(), clouds[..., :3].astype(np.float64)
-        if placements is None:
-            sizes = radii(clouds)[:, None, None]
-            clouds[..., :3] = (points - points.mean(axis=1, keepdims=True)) / np.where(sizes > 0, sizes, 1)
-        else:
-            clouds[..., :3] = points * placements[rows, None, 3:] + placements[rows, None, :3]
-    return clouds if up == "y" else turned(clouds, up)

@@ -9,6 +9,7 @@ from pc_adv.clouds.geometry import normalise
 from pc_adv.data.arrays import read_arrays
 from pc_adv.data.downloads import Download
 from pc_adv.data.examples import Examples
+from pc_adv.data.sources import naming
 from pc_adv.support.errors import InputError, require_choice
 from pc_adv.support.files import read_names
 
@@ -18,12 +19,8 @@ MODELNET40_CLASSES = (
     "sofa stairs stool table tent toilet tv_stand vase wardrobe xbox"
 ).split()
 MODELNET10_CLASSES = "bathtub bed chair desk dresser monitor night_stand sofa table toilet".split()
-SCANOBJECTNN_CLASSES = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet".split()
-CLASS_ORDERS = {
-    "ModelNet40": MODELNET40_CLASSES,
-    "ModelNet10": MODELNET10_CLASSES,
-    "ScanObjectNN": SCANOBJECTNN_CLASSES,
-}
+_SCANNED_CLASSES = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet".split()
+CLASS_ORDERS = {"ModelNet40": MODELNET40_CLASSES, "ModelNet10": MODELNET10_CLASSES, "ScanObjectNN": _SCANNED_CLASSES}
 _MODELNET_TERMS = "ModelNet (Wu et al., CVPR 2015) is for academic research only, and so is a model trained on it."
 _SCANOBJECTNN_TERMS = "ScanObjectNN (Uy et al., ICCV 2019), under the agreement that comes with it."
 
@@ -45,7 +42,7 @@ DOWNLOADS = {
 }
 
 # A variant's folder, and the end of its files' names.
-SCANOBJECTNN_VARIANTS = {
+_SCANOBJECTNN_VARIANTS = {
     "obj_bg": ("main_split", ""),
     "obj_only": ("main_split_nobg", ""),
     "pb_t25": ("main_split", "_augmented25_norot"),
@@ -88,21 +85,19 @@ def is_scanobjectnn_layout(folder: Path) -> bool:
 def read_scanobjectnn(folder: Path, split: str, variant: str | None) -> Examples:
     """One variant's clouds, each centred and scaled, with their points in a fixed random order."""
     variant = (variant or ("obj_only" if folder.resolve().name == "main_split_nobg" else "obj_bg")).lower()
-    require_choice("variant", variant, SCANOBJECTNN_VARIANTS)
-    subfolder, ending = SCANOBJECTNN_VARIANTS[variant]
+    require_choice("`variant`", variant, _SCANOBJECTNN_VARIANTS)
+    subfolder, ending = _SCANOBJECTNN_VARIANTS[variant]
     if any(folder.glob("main_split*/")):
         folder = folder / subfolder
     elif (variant == "obj_only") != (folder.resolve().name == "main_split_nobg"):
         folder = folder.resolve().parent / subfolder  # The two folders hold files of the same names.
     path = folder / f"{'training' if split == 'train' else 'test'}_objectdataset{ending}.h5"
     if not path.is_file():
-        raise InputError(f"ScanObjectNN's variant {variant} needs {path}, which is missing. Choose with `variant`.")
+        raise InputError(f"ScanObjectNN's variant {variant} needs {path}, which is missing. Choose another `variant`.")
     clouds, labels, _ = read_arrays([path])
     order = np.random.default_rng(0).permutation(clouds.shape[1])
     for number, cloud in enumerate(clouds):
-        try:
+        with naming(f"{path}, example {number}"):
             cloud[:] = normalise(cloud)[order]
-        except InputError as error:
-            raise InputError(f"{path}, example {number}: {error}") from error
     name = f"ScanObjectNN {variant.upper()}"
-    return Examples(clouds, labels, class_names=SCANOBJECTNN_CLASSES, name=name, terms=_SCANOBJECTNN_TERMS)
+    return Examples(clouds, labels, class_names=_SCANNED_CLASSES, name=name, terms=_SCANOBJECTNN_TERMS)

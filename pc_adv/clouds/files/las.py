@@ -1,13 +1,12 @@
 """LAS files and their compressed form, LAZ."""
 
 from pathlib import Path
-from typing import Any
 
 import laspy
 import lazrs
 import numpy as np
 
-from pc_adv.clouds.files.limits import check_count, check_whole
+from pc_adv.clouds.files.parsing import check_count, check_whole
 from pc_adv.support.errors import InputError
 
 # The other standard fields describe the survey, not the surface.
@@ -27,12 +26,10 @@ def read_las(path: Path) -> np.ndarray:
                 check_whole(stored, header.point_count, "points")
             standard = [name for name in header.point_format.standard_dimension_names if name in _MEASUREMENTS]
             names = ["x", "y", "z", *standard, *header.point_format.extra_dimension_names]
-            blocks = [_columns(block, names) for block in file.chunk_iterator(_BLOCK_POINTS)]
+            blocks = []
+            for block in file.chunk_iterator(_BLOCK_POINTS):
+                columns = np.column_stack([np.asarray(block[name], np.float64) for name in names])
+                blocks.append(columns[np.asarray(block["withheld"]) == 0])
     except lazrs.LazrsError as error:
         raise InputError("its compressed points are damaged or cut off. Copy or export it again.") from error
     return np.concatenate(blocks) if blocks else np.empty((0, 3))
-
-
-def _columns(block: Any, names: list[str]) -> np.ndarray:
-    columns = np.column_stack([np.asarray(block[name], np.float64) for name in names])
-    return np.asarray(columns[np.asarray(block["withheld"]) == 0])

@@ -1,14 +1,12 @@
 """OFF, OBJ and STL files. Each gives triangles `[faces, 3, 3]`, or without faces its vertices `[points, columns]`."""
 
 import re
-import struct
 from pathlib import Path
 
 import numpy as np
 
-from pc_adv.clouds.files.limits import check_count, check_whole
+from pc_adv.clouds.files.parsing import bytes_of, check_count, check_whole, text_rows, to_numbers
 from pc_adv.clouds.files.polygons import triangulate
-from pc_adv.clouds.files.text import text_rows, to_numbers
 from pc_adv.support.errors import InputError
 
 _STL_HEADER_BYTES = 84
@@ -17,7 +15,7 @@ _STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("at
 
 def read_off(path: Path) -> np.ndarray:
     """An OFF file, with or without normals and colours."""
-    text = b"\n".join(text_rows(_content(path)))
+    text = b"\n".join(text_rows(bytes_of(path)))
     # Many ModelNet files fuse the magic word with the counts, as in "OFF1046 900 0".
     header = re.match(rb"(?:ST)?C?N?OFF\s*(\d+)\s+(\d+).*\n?", text, re.IGNORECASE)
     if header is None:
@@ -41,7 +39,7 @@ def read_obj(path: Path) -> np.ndarray:
     """A Wavefront file. Materials are never opened."""
     vertices: list[bytes] = []
     normals, polygons = [], []
-    for row in text_rows(re.sub(rb"\\\r?\n", b" ", _content(path))):
+    for row in text_rows(re.sub(rb"\\\r?\n", b" ", bytes_of(path))):
         kind, *values = row.lower().split()
         if kind in (b"v", b"f") and len(values) < 3:
             raise InputError("a vertex or face has fewer than three values, so the file may be cut off.")
@@ -64,14 +62,14 @@ def read_obj(path: Path) -> np.ndarray:
 
 def read_stl(path: Path) -> np.ndarray:
     """A text or binary STL file."""
-    content = _content(path)
+    content = bytes_of(path)
     # A binary STL may start with "solid" too, but only text is free of zero bytes.
     if b"\0" not in content:
         return _read_text_stl(content.lower())
     if content.startswith((b"\xff\xfes\0", b"\xfe\xff\0s")):
         raise InputError("it is not UTF-8 or ASCII text. Save it as that.")
     check_whole(len(content), _STL_HEADER_BYTES, "header bytes")
-    (triangles,) = struct.unpack_from("<I", content, _STL_HEADER_BYTES - 4)
+    triangles = int.from_bytes(content[_STL_HEADER_BYTES - 4 : _STL_HEADER_BYTES], "little")
     check_whole((len(content) - _STL_HEADER_BYTES) // _STL_TRIANGLE.itemsize, triangles, "triangles")
     check_count(triangles, "triangles")
     return np.frombuffer(content, _STL_TRIANGLE, triangles, _STL_HEADER_BYTES)["corners"]
@@ -85,14 +83,8 @@ def _read_text_stl(text: bytes) -> np.ndarray:
     nameless = re.sub(rb"solid(?:(?!facet\s+normal)[^\r\n])*", b"", text)
     values = to_numbers(b" ".join(re.findall(rb"\bvertex\s+(\S+\s+\S+\s+\S+)", nameless)))
     if len(values) != 9 * triangles:
-        raise InputError(
-            f"its {triangles:,} facets have {len(values) // 3:,} vertices, not three each. Export it again."
-        )
+        raise InputError(f"its {triangles:,} facets have {len(values) // 3:,} vertices, not 3 each. Export it again.")
     return values.reshape(-1, 3, 3)
-
-
-def _content(path: Path) -> bytes:
-    return path.read_bytes().removeprefix(b"\xef\xbb\xbf")
 
 
 def _vertex_table(rows: list[bytes]) -> np.ndarray:

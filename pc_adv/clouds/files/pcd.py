@@ -4,14 +4,11 @@ import io
 import re
 import struct
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pypcd4
 
-from pc_adv.clouds.files.fields import positions_first
-from pc_adv.clouds.files.limits import MAX_BYTES, check_count, check_whole
-from pc_adv.clouds.files.text import text_rows, to_numbers
+from pc_adv.clouds.files.parsing import MAX_BYTES, bytes_of, check_count, check_whole, text_rows, to_numbers, xyz_first
 from pc_adv.support.errors import InputError
 
 _HEADER_BYTES = 1 << 20
@@ -21,7 +18,7 @@ _PADDING = "_"
 
 def read_pcd(path: Path) -> np.ndarray:
     """`[points, columns]`. A packed colour becomes red, green and blue, from 0 to 255."""
-    header, body = _split(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    header, body = _split(bytes_of(path))
     names, metadata = _parse_header(header)
     is_text = metadata.data == pypcd4.Encoding.ASCII
     columns = _text_columns(body, metadata) if is_text else _binary_columns(body, metadata)
@@ -35,7 +32,7 @@ def read_pcd(path: Path) -> np.ndarray:
             values = packed >> np.array([16, 8, 0]) & 0xFF
         if name != _PADDING:
             fields.append((name, values))
-    return positions_first(fields)
+    return xyz_first(fields)
 
 
 def _split(content: bytes) -> tuple[dict[str, list[str]], bytes]:
@@ -48,7 +45,7 @@ def _split(content: bytes) -> tuple[dict[str, list[str]], bytes]:
     return {words[0]: words[1:] for words in lines if words}, content[end.end() :]
 
 
-def _parse_header(header: dict[str, list[str]]) -> tuple[list[str], Any]:
+def _parse_header(header: dict[str, list[str]]) -> tuple[list[str], pypcd4.MetaData]:
     """The names of the fields that hold values, and pypcd4's record of them."""
     if missing := [key for key in ("fields", "size", "type", "width") if not header.get(key)]:
         raise InputError(f"its header has no {missing[0].upper()} line. Export it again.")
@@ -73,7 +70,7 @@ def _parse_header(header: dict[str, list[str]]) -> tuple[list[str], Any]:
     return [header["fields"][place] for place in kept], metadata
 
 
-def _text_columns(body: bytes, metadata: Any) -> list[np.ndarray]:
+def _text_columns(body: bytes, metadata: pypcd4.MetaData) -> list[np.ndarray]:
     # pypcd4 splits on single spaces, and takes a space at the end of a row for one more column.
     rows, width = text_rows(body), sum(metadata.count)
     check_whole(len(rows), metadata.points, "points")
@@ -84,7 +81,7 @@ def _text_columns(body: bytes, metadata: Any) -> list[np.ndarray]:
     return list(to_numbers(b" ".join(rows)).reshape(-1, width).T)
 
 
-def _binary_columns(body: bytes, metadata: Any) -> list[np.ndarray]:
+def _binary_columns(body: bytes, metadata: pypcd4.MetaData) -> list[np.ndarray]:
     layout = metadata.build_dtype()
     if metadata.data == pypcd4.Encoding.BINARY:
         check_whole(len(body) // layout.itemsize, metadata.points, "points")

@@ -3,66 +3,37 @@
 import re
 import struct
 from array import array
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pc_adv.clouds.files.fields import positions_first
-from pc_adv.clouds.files.limits import check_count, check_whole
+from pc_adv.clouds.files.parsing import bytes_of, check_count, check_whole, to_numbers, without_comments, xyz_first
 from pc_adv.clouds.files.polygons import look_up, triangulate, unroll_strips
-from pc_adv.clouds.files.text import to_numbers, without_comments
 from pc_adv.support.errors import InputError
 
 # The codes that both `struct` and NumPy know, by PLY's names.
-_TYPES = {
-    name: code
-    for code, names in {
-        "b": "char int8",
-        "B": "uchar uint8",
-        "h": "short int16",
-        "H": "ushort uint16",
-        "i": "int int32",
-        "I": "uint uint32",
-        "q": "int64",
-        "Q": "uint64",
-        "e": "float16",
-        "f": "float float32",
-        "d": "double float64",
-    }.items()
-    for name in names.split()
-}
+_TYPES = {"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I", "float": "f", "double": "d"}
+_TYPES |= {"int8": "b", "uint8": "B", "int16": "h", "uint16": "H", "int32": "i", "uint32": "I"}
+_TYPES |= {"int64": "q", "uint64": "Q", "float16": "e", "float32": "f", "float64": "d"}
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 
+# A name, the values' code and, for a list, the code of its length.
+_Property = tuple[str, str, str | None]
+# A property's name, its values in all rows and, for a list, how many each row has.
+_Column = tuple[str, np.ndarray, np.ndarray | None]
 
-@dataclass(frozen=True)
-class _Property:
+
+class _Element(NamedTuple):
     name: str
-    code: str
-    length_code: str | None  # Only a list has one.
-
-
-@dataclass(frozen=True)
-class _Element:
-    name: str
-    count: int
-    properties: list[_Property] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class _Column:
-    """A property's values in all rows, and for a list how many each row has."""
-
-    name: str
-    values: np.ndarray
-    lengths: np.ndarray | None
+    rows: int
+    properties: list[_Property]
 
 
 def read_ply(path: Path) -> np.ndarray:
     """Triangles `[faces, 3, 3]`, or the vertices `[points, columns]` of a file without faces."""
-    elements = _read_elements(path.read_bytes().removeprefix(b"\xef\xbb\xbf").lstrip())
-    scalars = [(column.name, column.values) for column in elements.get("vertex", []) if column.lengths is None]
-    vertices = positions_first(scalars)
+    elements = _read_elements(bytes_of(path).lstrip())
+    vertices = xyz_first([(name, values) for name, values, sizes in elements.get("vertex", []) if sizes is None])
     triangles = np.empty((0, 3, 3))
     if faces := _vertex_lists(elements.get("face", [])):
         triangles = triangulate(vertices, *faces)
@@ -74,8 +45,8 @@ def read_ply(path: Path) -> np.ndarray:
 
 
 def _vertex_lists(columns: list[_Column]) -> tuple[np.ndarray, np.ndarray] | None:
-    lists = sorted(columns, key=lambda column: not column.name.startswith("vertex_ind"))
-    return next(((column.values, column.lengths) for column in lists if column.lengths is not None), None)
+    likeliest_first = sorted(columns, key=lambda column: not column[0].startswith("vertex_ind"))
+    return next(((values, sizes) for _, values, sizes in likeliest_first if sizes is not None), None)
 
 
 def _read_elements(content: bytes) -> dict[str, list[_Column]]:
@@ -109,11 +80,11 @@ def _parse_header(header: str) -> tuple[str, list[_Element]]:
                 encoding = name
             case ["element", name, count] if count.isdecimal():
                 check_count(int(count), "points" if name == "vertex" else f"{name} elements")
-                elements.append(_Element(name, int(count)))
+                elements.append(_Element(name, int(count), []))
             case ["property", "list", length, kind, name] if elements and {length, kind} <= _TYPES.keys():
-                elements[-1].properties.append(_Property(name, code(kind), code(length)))
+                elements[-1].properties.append((name, code(kind), code(length)))
             case ["property", kind, name, *_] if elements and kind in _TYPES:
-                elements[-1].properties.append(_Property(name, code(kind), None))
+                elements[-1].properties.append((name, code(kind), None))
             case ["format" | "element" | "property", *_]:
                 raise InputError(f"its header line {line[:60]!r} is not valid PLY. Export it again.")
     if encoding is None:
@@ -124,44 +95,44 @@ def _parse_header(header: str) -> tuple[str, list[_Element]]:
 def _read_element(element: _Element, data: bytes, offset: int, order: str) -> tuple[list[_Column], int]:
     """The element's columns, and the offset after it."""
     # Rows are most often all as long as the first, and then they are one array.
-    places, lengths, end = _walk(element, min(element.count, 1), data, offset, order)
+    places, lengths, end = _walk(element, min(element.rows, 1), data, offset, order)
     row_bytes = end - offset
-    if 0 < row_bytes * element.count <= len(data) - offset:
+    if 0 < row_bytes * element.rows <= len(data) - offset:
         columns = []
-        for prop, place, length in zip(element.properties, places[0], lengths[0], strict=True):
-            kind = np.dtype(order + prop.code)
-            values = np.ndarray((element.count, length), kind, data, place, (row_bytes, kind.itemsize))
+        for (name, code, length_code), place, length in zip(element.properties, places[0], lengths[0], strict=True):
+            kind = np.dtype(order + code)
+            values = np.ndarray((element.rows, length), kind, data, place, (row_bytes, kind.itemsize))
             sizes = None
-            if prop.length_code:
-                counter = np.dtype(order + prop.length_code)
-                if np.any(np.ndarray(element.count, counter, data, place - counter.itemsize, (row_bytes,)) != length):
+            if length_code:
+                counter = np.dtype(order + length_code)
+                if np.any(np.ndarray(element.rows, counter, data, place - counter.itemsize, (row_bytes,)) != length):
                     break
-                sizes = np.full(element.count, length)
-            columns.append(_Column(prop.name, values.reshape(-1), sizes))
+                sizes = np.full(element.rows, length)
+            columns.append((name, values.reshape(-1), sizes))
         else:
-            return columns, offset + row_bytes * element.count
-    if row_bytes and not any(prop.length_code for prop in element.properties):
-        check_whole((len(data) - offset) // row_bytes, element.count, f"{element.name} rows")
+            return columns, offset + row_bytes * element.rows
+    if row_bytes and not any(length_code for _, _, length_code in element.properties):
+        check_whole((len(data) - offset) // row_bytes, element.rows, f"{element.name} rows")
     return _read_uneven_element(element, data, offset, order)
 
 
 def _read_uneven_element(element: _Element, data: bytes, offset: int, order: str) -> tuple[list[_Column], int]:
-    places, lengths, end = _walk(element, element.count if element.properties else 0, data, offset, order)
+    places, lengths, end = _walk(element, element.rows if element.properties else 0, data, offset, order)
     columns = []
-    for prop, starts, sizes in zip(element.properties, places.T, lengths.T, strict=True):
-        kind = np.dtype(order + prop.code)
+    for (name, code, length_code), starts, sizes in zip(element.properties, places.T, lengths.T, strict=True):
+        kind = np.dtype(order + code)
         at_every_byte = np.ndarray(max(len(data) - kind.itemsize + 1, 0), kind, data, strides=(1,))
         steps = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         values = at_every_byte[np.repeat(starts, sizes) + steps * kind.itemsize]
-        columns.append(_Column(prop.name, values, sizes if prop.length_code else None))
+        columns.append((name, values, sizes if length_code else None))
     return columns, end
 
 
 def _walk(element: _Element, rows: int, data: bytes, offset: int, order: str) -> tuple[np.ndarray, np.ndarray, int]:
     """Where each property's values start and how many there are, both `[rows, properties]`, and the offset after."""
     steps = [
-        (struct.calcsize(order + prop.code), struct.Struct(order + prop.length_code) if prop.length_code else None)
-        for prop in element.properties
+        (struct.calcsize(order + code), struct.Struct(order + length_code) if length_code else None)
+        for _, code, length_code in element.properties
     ]
     places, lengths = array("q"), array("q")
     for row in range(rows):
@@ -177,6 +148,6 @@ def _walk(element: _Element, rows: int, data: bytes, offset: int, order: str) ->
             lengths.append(int(length))
             offset += item_bytes * int(length)
         if offset > len(data):
-            check_whole(row, element.count, f"{element.name} rows")
+            check_whole(row, element.rows, f"{element.name} rows")
     shape = rows, len(steps)
     return np.array(places, np.int64).reshape(shape), np.array(lengths, np.int64).reshape(shape), offset

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pc_adv.clouds.files.limits import check_count
+from pc_adv.clouds.files.parsing import check_count
 from pc_adv.support.errors import InputError
 
 _MOST_CONCAVE_CORNERS = 10_000

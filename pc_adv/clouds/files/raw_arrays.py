@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pc_adv.clouds.files.fields import positions_first
-from pc_adv.clouds.files.limits import check_count
+from pc_adv.clouds.files.parsing import check_count, xyz_first
 from pc_adv.support.errors import InputError
 
 _OTHER_WIDTHS = (3, 5, 6, 7)
@@ -23,7 +22,7 @@ def read_npy(path: Path) -> np.ndarray:
     if stored.dtype.names:
         check_count(stored.size)
         records = stored.reshape(-1)
-        return positions_first([(name, records[name]) for name in stored.dtype.names])
+        return xyz_first([(name, records[name]) for name in stored.dtype.names])
     points = stored[0] if stored.ndim == 3 and len(stored) == 1 else stored
     if points.ndim == 2 and points.shape[0] == 3 and points.shape[1] > 9:  # Channels first, as PyTorch has them.
         points = points.T

@@ -1,7 +1,6 @@
 """From a user's file to a cloud that a model can take."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,15 +8,15 @@ import numpy as np
 
 from pc_adv.clouds.files.gltf import read_gltf
 from pc_adv.clouds.files.las import read_las
-from pc_adv.clouds.files.limits import MAX_BYTES, MAX_POINTS
 from pc_adv.clouds.files.meshes import read_obj, read_off, read_stl
+from pc_adv.clouds.files.parsing import MAX_BYTES, MAX_POINTS
 from pc_adv.clouds.files.pcd import read_pcd
 from pc_adv.clouds.files.ply import read_ply
 from pc_adv.clouds.files.raw_arrays import read_kitti, read_npy
-from pc_adv.clouds.files.sampling import draw, finite_part, normal_columns
-from pc_adv.clouds.files.tables import read_table
-from pc_adv.clouds.geometry import UP_AXES, normalise, turn_y_up
-from pc_adv.support.errors import InputError, first_line, require_choice, require_count
+from pc_adv.clouds.files.tables.points import read_table
+from pc_adv.clouds.geometry import UP_AXES, normalise, sample_surface, turned
+from pc_adv.data.sources import decoding, naming
+from pc_adv.support.errors import InputError, require_choice, require_count
 
 # Each gives points `[points, columns]`, with x, y and z first, or triangles `[faces, 3, 3]`.
 READERS: dict[str, Callable[[Path], np.ndarray]] = {
@@ -45,6 +44,7 @@ class Cloud:
         dropped: How many of the file's points, or a mesh's faces, were left out for holding NaN or infinity.
         size: How many points the file has, less those. None for a mesh, which gives as many as are asked for.
         up: The file's vertical axis, if its format fixes one.
+        drawn: `points` in the file's own axes and units, as float64, and never repeated.
         stored: All of the file, in its own axes and units: points `[points, columns]` or triangles `[faces, 3, 3]`.
     """
 
@@ -53,13 +53,14 @@ class Cloud:
     size: int | None
     up: str | None
     path: Path
+    drawn: np.ndarray = field(repr=False)
     stored: np.ndarray = field(repr=False)
 
     def sample(self, points: int = 1024, *, columns: int = 3, seed: int = 0, fill: bool = False) -> np.ndarray:
         """float64 `[points, columns]` in the file's own axes and units. The arguments are those of `read_cloud`."""
         _check_request(points, columns, seed)
-        with _naming(self.path):
-            drawn = draw(finite_part(self.stored, columns), points, columns, seed)
+        with naming(self.path):
+            drawn = _draw(_finite_part(self.stored, columns), points, columns, seed)
         return np.resize(drawn, (points, columns)) if fill else drawn
 
 
@@ -75,61 +76,62 @@ def read_cloud(
         columns: After x, y and z come the file's other columns, in its order and units. A mesh has 6, with normals.
     """
     _check_request(points, columns, seed)
-    require_choice("up", up, UP_AXES)
+    require_choice("`up`", up, UP_AXES)
     path = Path(path)
-    with _naming(path):
+    with decoding(path):
         stored = _read(path)
-        shape = finite_part(stored, columns)
-        drawn = turned(draw(shape, points, columns, seed), up)
-        cloud = np.hstack([normalise(drawn[:, :3]), drawn[:, 3:]], dtype=np.float32)
+    with naming(path):
+        shape = _finite_part(stored, columns)
+        drawn = _draw(shape, points, columns, seed)
+        upright = turned(drawn, up)
+        cloud = np.hstack([normalise(upright[:, :3]), upright[:, 3:]], dtype=np.float32)
     return Cloud(
         points=np.resize(cloud, (points, columns)) if fill else cloud,
         dropped=len(stored) - len(shape),
         size=len(shape) if shape.ndim == 2 else None,
         up=FORMAT_UP.get(path.suffix.lower()),
         path=path,
+        drawn=drawn,
         stored=stored,
     )
 
 
-def turned(clouds: np.ndarray, up: str) -> np.ndarray:
-    """Clouds `[..., points, columns]` whose vertical is the axis `up`, with that axis as Y. Normals turn too."""
-    result = np.array(clouds)
-    for vector in filter(None, (slice(0, 3), normal_columns(clouds))):
-        result[..., vector] = turn_y_up(clouds[..., vector], up)
-    return result
-
-
 def _check_request(points: int, columns: int, seed: int) -> None:
-    require_count("points", points)
-    require_count("columns", columns, minimum=3)
-    require_count("seed", seed, minimum=0)
+    require_count("`points`", points)
+    require_count("`columns`", columns, minimum=3)
+    require_count("`seed`", seed, minimum=0)
     if points > MAX_POINTS:
         raise InputError(f"{points:,} points a cloud are over the limit of {MAX_POINTS:,}. Ask for fewer.")
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-
-
 def _read(path: Path) -> np.ndarray:
-    if not path.is_file():
-        raise InputError("it is a folder. Name the files in it." if path.is_dir() else "there is no such file.")
-    reader = READERS.get(path.suffix.lower())
-    if reader is None:
+    if path.suffix.lower() not in READERS:
         raise InputError(f"its type is not one that is read. Convert it to one of {' '.join(READERS)}.")
-    size = path.stat().st_size
-    if size == 0:
-        raise InputError("it is empty.")
-    if size > MAX_BYTES:
+    if (size := path.stat().st_size) > MAX_BYTES:
         raise InputError(f"it has {size / 1e9:.1f} GB, over the limit of {MAX_BYTES / 1e9:g} GB. Thin it out first.")
-    try:
-        return np.asarray(reader(path), np.float64)
-    except InputError:
-        raise
-    except Exception as error:  # The parsers raise whatever a damaged file happens to trigger.
-        raise InputError(f"it cannot be read as {path.suffix[1:].upper()} ({first_line(error)}).") from error
+    return np.asarray(READERS[path.suffix.lower()](path), np.float64)
+
+
+def _finite_part(shape: np.ndarray, columns: int) -> np.ndarray:
+    """The points, cut to `columns`, or the triangles, that hold no NaN or infinity."""
+    if len(shape) == 0:
+        raise InputError("it holds no points.")
+    available = 6 if shape.ndim == 3 else shape.shape[1]  # A mesh gives normals.
+    if available < columns:
+        raise InputError(
+            f"it gives {available} values a point, but {columns} are needed. "
+            "Export it with the columns that the model was trained on, such as normals or intensity."
+        )
+    shape = shape[..., :columns]
+    finite = np.isfinite(shape).reshape(len(shape), -1).all(axis=1)
+    if not finite.any():
+        raise InputError("every point in it is NaN or infinite.")
+    return shape if finite.all() else shape[finite]
+
+
+def _draw(shape: np.ndarray, points: int, columns: int, seed: int) -> np.ndarray:
+    """`points` points of a surface, or at most that many of a cloud."""
+    random = np.random.default_rng(seed)
+    if shape.ndim == 3:
+        return sample_surface(shape, points, random, columns)
+    return shape[random.choice(len(shape), points, replace=False)] if len(shape) > points else shape.copy()

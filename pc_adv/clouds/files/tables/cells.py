@@ -16,9 +16,9 @@ def is_comment(line: str) -> bool:
 def split_cells(line: str, separator: str) -> list[str]:
     if separator == " ":
         return line.replace('"', "").split()
-    return (
-        next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if '"' in line else line.split(separator)
-    )
+    if '"' in line:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return line.split(separator)
 
 
 def to_number(cell: str) -> float | None:
@@ -34,10 +34,6 @@ def to_number(cell: str) -> float | None:
         return None if cell[0] == "," or cell[-1] == "," else float(cell.replace(",", "."))
     except ValueError:
         return None
-
-
-def numeric_columns(cells: list[str]) -> tuple[int, ...]:
-    return tuple(column for column, cell in enumerate(cells) if cell.strip() and to_number(cell) is not None)
 
 
 def has_thousands_marks(cell: str) -> bool:
