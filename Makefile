@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The install compiles nothing, so without a cache every process would compile TensorFlow's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test lint benchmark
+.PHONY: demo install test lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/train_at.py
@@ -20,6 +20,9 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed
+	$(BIN)/mkdocs build --strict
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python scripts/benchmark.py speed

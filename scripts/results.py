@@ -1,4 +1,4 @@
-"""Rewrite the generated parts of the README and the results page.
+"""Rewrite the generated parts of the README and the results pages.
 
 With arguments, first take the records and figures of those `pc-adv reproduce` folders into `docs/records`.
 """

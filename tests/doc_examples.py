@@ -24,6 +24,7 @@ from unittest.mock import patch
 
 import h5py
 import keras
+import laspy
 import numpy as np
 import pytest
 import trimesh
@@ -53,6 +54,7 @@ SCRIPTS = {"scripts/train_at.py": ("pc-adv", "train"), "scripts/capsattack.py": 
 NOT_RUN = ("make", "pip", "docker", "curl", "export")  # Other people's programs, and the shell's own `export`.
 LANGUAGES = {"python": "python", "py": "python", "sh": "sh", "text": None, "json": None}  # None is only shown.
 DOCUMENTED_SERVER = "http://127.0.0.1:8501/v1/models"
+_SNIPPET = re.compile(r"^--8<--\n(.+)\n--8<--$", re.MULTILINE)  # MkDocs puts that file in its place.
 
 
 class Example(NamedTuple):
@@ -69,7 +71,7 @@ def examples_in(markdown):
         if tag not in LANGUAGES:
             raise ValueError(f"Cannot run a block of {tag!r}: {code}")
         if LANGUAGES[tag] == "python":
-            found.append(Example("python", dedent(code)))
+            found.append(Example("python", _SNIPPET.sub(lambda own: (ROOT / own[1]).read_text(), dedent(code))))
         elif LANGUAGES[tag] == "sh":
             for words in filter(None, map(_words, code.replace("\\\n", " ").splitlines())):
                 _command(words)
@@ -166,8 +168,8 @@ def _command(words):
 
 
 def _may_write(example):
-    pattern = r"""(?:\bout=|\bsave\w*\(|\bexport\(.*)["']([^"']+)""" if example.language == "python" else r"--out (\S+)"
-    return re.findall(pattern, example.code)
+    in_python = r"""(?:\bout=|\bsave\w*\(|\bPath\(|\bexport\(.*)["']([^"']+)"""
+    return re.findall(in_python if example.language == "python" else r"--out (\S+)", example.code)
 
 
 class _Reader:
@@ -199,7 +201,9 @@ class _Reader:
     def run_python(self, code):
         if re.search(r"^import torch", code, re.MULTILINE):
             pytest.importorskip("torch")
-        self._provide(code, "capsnet-gtsrb" if "capsnet_gtsrb" in code else "pc-adv")
+        self._provide(
+            code, "capsnet-gtsrb" if "capsnet_gtsrb" in code else "pc-adv", _may_write(Example("python", code))
+        )
         exec(compile(self._served(code), "<example>", "exec"), self._names)
 
     def run_line(self, line):
@@ -229,10 +233,10 @@ class _Reader:
         # So few examples cannot show that a model is robust.
         assert status == 0 or (status == 1 and "--min-robust is not met" in messages), messages
 
-    def _provide(self, code, program):
-        """Write the files that `code` names, unless the page has written them itself."""
+    def _provide(self, code, program, written=()):
+        """Write the files that `code` names, unless the page writes them itself."""
         for name, write in FILES.items():
-            is_named = re.search(rf"(?<![\w/.-]){re.escape(name)}\b", code)
+            is_named = name not in written and re.search(rf"(?<![\w/.-]){re.escape(name)}\b", code)
             if is_named and self._provided.get(name) != program and (name in self._provided or not Path(name).exists()):
                 write(Path(name), program)
                 self._provided[name] = program
@@ -319,6 +323,12 @@ def _write_your_clouds(folder, _):
             np.savetxt(folder / name / f"{number}.xyz", random.uniform(-1, 1, (40, 3)) * extent)
 
 
+def _write_scan(path, _):
+    scan = laspy.create(point_format=0)
+    scan.x, scan.y, scan.z = np.random.default_rng(0).random((3, 40))
+    scan.write(path)
+
+
 def _write_pointnet_checkpoint(prefix, _):
     save_tf1(str(prefix), {name: weight.numpy() for name, weight in variable_names(PointNet(40)).items()})
 
@@ -348,6 +358,8 @@ FILES = {
     "your_model.keras": _write_your_model,
     "your_clouds": _write_your_clouds,
     "chair.off": lambda path, _: trimesh.creation.box((1, 1, 2)).export(path),
+    "scan.laz": _write_scan,
+    "points.csv": lambda path, _: np.savetxt(path, np.random.default_rng(0).random((40, 3)), delimiter=","),
     "photo.jpg": lambda path, _: keras.utils.save_img(path, draw_speed_limit((400, 500, 3)), scale=False),
     "shape_names.txt": lambda path, _: path.write_text("\n".join(MODELNET40_CLASSES)),
     "log/model.ckpt": _write_pointnet_checkpoint,

@@ -1,8 +1,9 @@
 """The generated parts of the project's pages: the committed experiments, and the leaderboard of the checkpoints.
 
-A part stands between `<!-- generated: NAME -->` and `<!-- end -->`.
+A part stands between `<!-- generated: NAME -->` and `<!-- end -->`. With `NAME pictures` it has no tables.
 """
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -17,24 +18,29 @@ from pc_adv.results.records import RECORDS_FILE, Records
 from pc_adv.support.errors import InputError
 from pc_adv.support.files import remove, staged
 
-PAGES = ("README.md", "docs/results.md")
 RECORDS = Path("docs", "records")
-_PART = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_PART = re.compile(r"(<!-- generated: ([\w-]+)( pictures)? -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def rendered(root: Path, page: str) -> str:
+def pages(root: Path) -> list[Path]:
+    """Those that may have generated parts."""
+    return [root / "README.md", *sorted(root.glob("docs/results/*.md"))]
+
+
+def rendered(root: Path, page: Path) -> str:
     """The page's text as the records and cards under `root` make it."""
 
     def part(found: re.Match[str]) -> str:
-        text = leaderboard() if found[2] == "leaderboard" else _experiment(root / RECORDS / found[2])
-        return f"{found[1]}\n{text}\n{found[3]}"
+        opening, name, only_pictures, end = found.groups()
+        text = leaderboard() if name == "leaderboard" else _experiment(root / RECORDS / name, page, not only_pictures)
+        return f"{opening}\n{text}\n{end}"
 
-    return _PART.sub(part, (root / page).read_text(encoding="utf-8"))
+    return _PART.sub(part, page.read_text(encoding="utf-8"))
 
 
 def update(root: Path) -> None:
-    for page in PAGES:
-        with staged(root / page) as temporary:
+    for page in pages(root):
+        with staged(page) as temporary:
             temporary.write_text(rendered(root, page), encoding="utf-8")
 
 
@@ -50,11 +56,12 @@ def publish(root: Path, folder: Path) -> None:
         remove(root / RECORDS / name)
 
 
-def _experiment(folder: Path) -> str:
+def _experiment(folder: Path, page: Path, with_tables: bool) -> str:
     if not folder.exists():
         return f"Not run. The command is `pc-adv reproduce {folder.name}`.\n"
-    tables = [table.markdown() for table in STUDIES[folder.name].tables(Records.read(folder))]
-    figures = [f"![{file.stem}](records/{folder.name}/{file.name})\n" for file in sorted(folder.glob("*.png"))]
+    tables = [table.markdown() for table in STUDIES[folder.name].tables(Records.read(folder)) if with_tables]
+    link = os.path.relpath(folder, page.parent)
+    figures = [f"![{file.stem}]({link}/{file.name})\n" for file in sorted(folder.glob("*.png"))]
     return "\n".join([*tables, *figures])
 
 

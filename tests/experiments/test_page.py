@@ -14,14 +14,15 @@ ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = sorted((ROOT / page.RECORDS).glob("*/"))
 
 
-@pytest.mark.parametrize("name", page.PAGES)
-def test_a_page_agrees_with_the_records(name):
-    assert (ROOT / name).read_text(encoding="utf-8") == page.rendered(ROOT, name)
+@pytest.mark.parametrize("path", page.pages(ROOT), ids=lambda path: path.name)
+def test_a_page_agrees_with_the_records(path):
+    assert path.read_text(encoding="utf-8") == page.rendered(ROOT, path)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_committed_records_are_on_the_page_with_their_own_figures(folder):
-    assert f"<!-- generated: {folder.name} -->" in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+def test_committed_records_are_on_one_page_with_their_own_figures(folder):
+    text = "".join(path.read_text(encoding="utf-8") for path in page.pages(ROOT))
+    assert text.count(f"<!-- generated: {folder.name} ") == 1
     for figure in folder.glob("*.png"):
         with Image.open(figure) as image:
             assert image.text[catalogue.STAMP] == Records.read(folder).sha256
@@ -29,12 +30,14 @@ def test_committed_records_are_on_the_page_with_their_own_figures(folder):
 
 def test_a_changed_record_changes_the_page(tmp_path):
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    defences = tmp_path / "docs/results/defences.md"
+    before = page.rendered(tmp_path, defences)
     path = tmp_path / page.RECORDS / "table2" / "records.json"
     records = read_json(path)
     clean = records["cells"]["clean/0"]["per_example"]
     clean["predictions"] = [label + 1 for label in clean["labels"]]
     write_json(path, records)
-    assert page.rendered(tmp_path, "docs/results.md") != page.rendered(ROOT, "docs/results.md")
+    assert page.rendered(tmp_path, defences) != before
 
 
 def test_an_unaudited_checkpoint_never_leads_an_audited_one(monkeypatch):
