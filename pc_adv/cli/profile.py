@@ -11,17 +11,15 @@ from pc_adv.commands import display, options, runner
 from pc_adv.results.formats import write_json
 from pc_adv.results.out_folders import OutFolder, own_json
 from pc_adv.support.files import new_run_folder, refuse_to_replace
-from pc_adv.support.terminal import progress_bar
 
 PROFILE_FILE = "profile.json"
 _USUAL_POINTS = 1024
+_MODEL = "A Keras model or a SavedModel. By default, every pooling."
 
 
 def profile(
     *,
-    model: Annotated[
-        str | None, typer.Argument(metavar="[MODEL]", help="A Keras model or a SavedModel. By default, every pooling.")
-    ] = None,
+    model: Annotated[str | None, typer.Argument(metavar="[MODEL]", help=_MODEL)] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="Clouds at a time.")] = 8,
     points: Annotated[int | None, typer.Option(min=2, help="Points a cloud. By default the model's own.")] = None,
     steps: Annotated[int, typer.Option(min=1, help="Batches to trace, after a warm-up.")] = 20,
@@ -43,12 +41,8 @@ def profile(
 
     victim = described.open(model) if model else None
     out.mkdir(parents=True, exist_ok=True)
-    rows = [overhead.model_row(victim, batch_size, points, steps, out)] if victim else []
-    if victim is None:
-        with progress_bar("Profiling", len(overhead.PAPER)) as update:
-            for row in overhead.table_rows(batch_size, points, steps, out):
-                rows.append(row)
-                update(advance=1)
+    request = (batch_size, points, steps, out)
+    rows = [overhead.model_row(victim, *request)] if victim else overhead.table_rows(*request)
     summary = {"rows": rows, "batch_size": batch_size, "steps": steps, "device": environment.hardware()}
     files.claim(out / PROFILE_FILE)
     write_json(out / PROFILE_FILE, summary | {"versions": environment.versions()})

@@ -1,37 +1,48 @@
 """Every experiment, by the name that `pc-adv reproduce` takes."""
 
 from pathlib import Path
+from typing import Protocol
 
-from pc_adv.experiments import accuracies, claims, embeddings, sweeps, table1, table2, table4
-from pc_adv.experiments.estimates import EstimateOnly
-from pc_adv.experiments.study import Job
+from matplotlib.figure import Figure
+
+from pc_adv.experiments import accuracies, claims, embeddings, sweeps, table1, table2
+from pc_adv.experiments.job import Job
+from pc_adv.experiments.study import EstimateOnly
 from pc_adv.experiments.tables import Table
+from pc_adv.results.out_folders import experiment_folder
 from pc_adv.results.pictures import save_figure
 from pc_adv.results.records import Records
 from pc_adv.support.errors import InputError
 
-STUDIES = {
-    name: study
-    for module in (table1, table2, accuracies, table4, sweeps, embeddings, claims)
-    for name, study in module.STUDIES.items()
-}
+
+class Study(Protocol):
+    """It fills in the cells that the job's folder lacks. Its tables, and its figures by file name, come from those."""
+
+    def measure(self, job: Job) -> Records: ...
+    def tables(self, records: Records) -> list[Table]: ...
+    def figures(self, records: Records) -> dict[str, Figure]: ...
+
+
+STUDIES: dict[str, Study] = {"table1": table1, "table2": table2, "figure14": embeddings, "claims": claims}
+STUDIES |= {own.name: own for own in accuracies.GRIDS} | {own.name: own for own in sweeps.SWEEPS}
+STUDIES["table4"] = accuracies.OtherAttacks()
 STAMP = "Records"  # A figure's metadata has the hash of its records under this key.
+_OUTPUTS = ("{}*.md", "{}*.csv", "{}*.tex", "{}.png", "figure*.png", "clouds/**/*.npy")
 
 
-Drawn = tuple[list[Table], list[Path]]
-
-
-def run(job: Job) -> Drawn:
-    """Measure what is missing, and write the tables and figures beside the records."""
-    return _draw(job.name, STUDIES[job.name].measure(job))
-
-
-def redraw(job: Job) -> Drawn:
-    """The same from the stored records alone."""
-    records = Records.read(job.out)
-    if records.settings.get("experiment") != job.name or not list(records):
-        raise InputError(f"{job.out} holds nothing measured for {job.name}. Leave out `redraw`, or give `out`.")
-    return _draw(job.name, records)
+def run(job: Job) -> tuple[list[Table], list[Path]]:
+    """Measure what is missing, unless the job only redraws, and write the tables and figures beside the records."""
+    study = STUDIES[job.name]
+    with experiment_folder(job.folder, *_OUTPUTS).writing("clouds"):
+        records = Records.read(job.folder) if job.redraw else study.measure(job)
+        if records.settings.get("experiment") != job.name or not list(records):
+            raise InputError(f"{job.folder} holds nothing measured for {job.name}. Leave out `redraw`, or give `out`.")
+        tables, figures = study.tables(records), study.figures(records)
+        for table in tables:
+            table.save(job.folder)
+        for file, figure in figures.items():
+            save_figure(figure, job.folder / file, {STAMP: records.sha256})
+    return tables, [job.folder / file for file in figures]
 
 
 def estimate(job: Job) -> float:
@@ -41,12 +52,3 @@ def estimate(job: Job) -> float:
     except EstimateOnly as stop:
         return float(stop.args[0])
     raise AssertionError(f"{job.name} made no estimate.")
-
-
-def _draw(name: str, records: Records) -> Drawn:
-    tables, figures = STUDIES[name].tables(records), STUDIES[name].figures(records)
-    for table in tables:
-        table.save(records.folder)
-    for file, figure in figures.items():
-        save_figure(figure, records.folder / file, {STAMP: records.sha256})
-    return tables, [records.folder / file for file in figures]

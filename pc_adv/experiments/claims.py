@@ -12,11 +12,10 @@ from pc_adv.attacks.pgd import PGD
 from pc_adv.auditing.suites import VERSION
 from pc_adv.data.examples import Examples
 from pc_adv.experiments import published
-from pc_adv.experiments.cells import Bench, Cell, method_notes, poolings_in, title_of
-from pc_adv.experiments.charts import captioned
-from pc_adv.experiments.store import Design, StoredModel
-from pc_adv.experiments.study import Job, Study
-from pc_adv.experiments.tables import Table, percent
+from pc_adv.experiments.cells import Bench, Cell, captioned, method_notes, poolings_in, title_of
+from pc_adv.experiments.job import Job
+from pc_adv.experiments.store import StoredModel
+from pc_adv.experiments.tables import Table, beside_paper, paired, percent
 from pc_adv.results.pictures import FOOLED, HELD
 from pc_adv.results.records import Records
 from pc_adv.support.errors import InputError
@@ -24,6 +23,7 @@ from pc_adv.support.terminal import printable
 
 BUDGETS = {"smoke": (2, 2), "cpu": (3, 150), "paper": (3, None)}  # Seeds, and test clouds for each.
 _FIXED, _SORTING = ("max", "sum", "median"), ("fspool", "softpool", "deepsym")
+_POOLINGS = (*_FIXED, *_SORTING)
 _ATTACKS = {"pgd": "PGD-200", "audit": "Audit"}
 _CONTRASTS = [
     ("Sorting less fixed", _SORTING, _FIXED),
@@ -42,27 +42,20 @@ def disjoint_samples(test: Examples, count: int, size: int | None, seed: int) ->
 
 
 def measure(job: Job) -> Records:
-    bench, (seeds, clouds) = Bench(job, "pgd1"), BUDGETS[job.budget]
+    bench, (seeds, clouds) = Bench(job, "pgd1", _POOLINGS), BUDGETS[job.budget]
     samples, quick = disjoint_samples(bench.test, seeds, job.limit or clouds, job.seed), job.budget == "smoke"
 
     def attacked(sample: Examples, model: StoredModel) -> dict[str, Any]:
-        results = model.attacked(sample, PGD(), job.seed), (audit := model.audited(sample, job.seed, quick)).result
-        holds = {
-            name: np.equal(np.asarray(own.adversarial_predictions), own.labels)
-            for name, own in zip(_ATTACKS, results, strict=True)
-        }
+        pgd, audit = model.attacked(sample, PGD(), job.seed), model.audited(sample, job.seed, quick)
+        holds = (np.asarray(own.adversarial_predictions == own.labels, int).tolist() for own in (pgd, audit.result))
         return {
-            "holds": {name: own.astype(int).tolist() for name, own in holds.items()},
+            "holds": dict(zip(_ATTACKS, holds, strict=True)),
             "stages": [[stage["attack"], stage["broke"]] for stage in audit.stages],
             "warnings": [finding.code for finding in audit.warnings],
-            "seconds": sum(result.seconds for result in results),
+            "seconds": pgd.seconds + audit.result.seconds,
         }
 
-    cells = [
-        Cell(Design(pooling, seed=job.seed + number), str(number), 2500 * len(sample), partial(attacked, sample))
-        for number, sample in enumerate(samples)
-        for pooling in bench.poolings((*_FIXED, *_SORTING))
-    ]
+    cells = [Cell(str(n), 2500 * len(own), partial(attacked, own), repeat=n) for n, own in enumerate(samples)]
     return bench.measure(cells, clouds=[sample.describe() for sample in samples], quick=quick, suite_version=VERSION)
 
 
@@ -80,7 +73,7 @@ def difference_cells(differences: np.ndarray) -> list[str]:
 def _cells(records: Records) -> dict[str, list[dict[str, Any]]]:
     """Those of each pooling that has all its seeds."""
     seeds = range(len(records.settings["clouds"]))
-    keys = {name: [f"{name}/{seed}" for seed in seeds] for name in poolings_in(records, (*_FIXED, *_SORTING))}
+    keys = {name: [f"{name}/{seed}" for seed in seeds] for name in poolings_in(records, _POOLINGS)}
     return {name: [records[key] for key in own] for name, own in keys.items() if all(key in records for key in own)}
 
 
@@ -109,10 +102,9 @@ def _accuracies(records: Records) -> Table:
 
     rows = []
     for name, cells in _cells(records).items():
-        paper = map(published.cell, published.FIGURE_6A.get(f"{name}/pointnet", (None, None)))
         pgd, audit = (spread(_holds(cells, attack).mean(axis=1)) for attack in _ATTACKS)
         clean = spread(np.array([cell["clean_accuracy"] for cell in cells]))
-        rows.append([title_of(name), clean, next(paper), pgd, next(paper), audit])
+        rows.append([title_of(name), *beside_paper((clean, pgd), published.FIGURE_6A.get(name, (None, None))), audit])
     notes = [*_notes(records), "The paper's figures are Figure 6(a)'s, after 250 epochs at 1,024 points."]
     header = ["Pooling", "Clean", "Paper", "PGD-200", "Paper", "Audit"]
     return Table("claims", "Accuracy in %: the mean and the range over the seeds", header, rows, notes)
@@ -120,23 +112,22 @@ def _accuracies(records: Records) -> Table:
 
 def _differences(records: Records) -> Table:
     cells, rows = _cells(records), []
-    own_poolings = [name for name in cells if name not in (*_FIXED, *_SORTING)]
+    own_poolings = [name for name in cells if name not in _POOLINGS]
     contrasts = [*_CONTRASTS, *((f"{name} less DeepSym", (name,), ("deepsym",)) for name in own_poolings)]
+
+    def lead(ahead: Sequence[str], behind: Sequence[str], attack: str) -> list[str]:
+        first, second = (np.mean([_holds(cells[name], attack) for name in side], axis=0) for side in (ahead, behind))
+        return difference_cells(first - second)
+
     for title, ahead, behind in contrasts:
         if {*ahead, *behind} <= cells.keys():
-            row = [title]
-            for attack in _ATTACKS:
-                first, second = (
-                    np.mean([_holds(cells[name], attack) for name in side], axis=0) for side in (ahead, behind)
-                )
-                row += difference_cells(first - second)
-            rows.append(row)
+            rows.append([title, *lead(ahead, behind, "pgd"), *lead(ahead, behind, "audit")])
     notes = [
         "Each pair of margins is half a 95% interval. The first, over the clouds, is for these very models.",
         "The second, over the seeds, is for training them anew. Neither is corrected for the number of comparisons.",
         "Sorting is the mean of FSPool, SoftPool and DeepSym, and fixed that of MAX, SUM and MEDIAN.",
     ]
-    header = ["Difference", *(text for title in _ATTACKS.values() for text in (title, "Margins"))]
+    header = ["Difference", *paired(_ATTACKS.values(), "Margins")]
     return Table("claims-differences", "Paired differences in points", header, rows, notes)
 
 
@@ -152,10 +143,8 @@ def _masking(records: Records) -> Table:
         missed = difference_cells(_holds(cells, "pgd") - _holds(cells, "audit"))
         rows.append([title_of(name), *missed, broken(cells, "smooth"), broken(cells, "queries"), warnings])
     header = ["Pooling", "PGD-200 less audit", "Margins", "Broken by the smooth pass", "By queries", "Warnings (seeds)"]
-    notes = [
-        "The smooth pass follows 10 exact steps, and the queries come last. A blank means that no such attack ran."
-    ]
-    return Table("claims-masking", "What PGD-200 misses", header, rows, notes)
+    note = "The smooth pass follows 10 exact steps, and the queries come last. A blank means that no such attack ran."
+    return Table("claims-masking", "What PGD-200 misses", header, rows, [note])
 
 
 def figures(records: Records) -> dict[str, Figure]:
@@ -163,16 +152,11 @@ def figures(records: Records) -> dict[str, Figure]:
     figure = captioned("PGD-200 and the audit", ["Dots are seeds.", *_notes(records)], 8, 4)
     axes = figure.subplots()
     for (attack, title), shift, colour in zip(_ATTACKS.items(), (-0.2, 0.2), (HELD, FOOLED), strict=True):
-        places, by_seed = (
-            np.arange(len(cells)) + shift,
-            [100 * _holds(own, attack).mean(axis=1) for own in cells.values()],
-        )
+        places = np.arange(len(cells)) + shift
+        by_seed = [100 * _holds(own, attack).mean(axis=1) for own in cells.values()]
         axes.bar(places, [own.mean() for own in by_seed], 0.4, color=colour, label=title)
         axes.plot(places, by_seed, "o", color="black", markerfacecolor="white", markersize=4)
     axes.set_xticks(range(len(cells)), [printable(title_of(name)) for name in cells], parse_math=False)
     axes.set(ylabel="Accuracy in %")
     figure.legend(loc="outside right center", frameon=False)
     return {"claims.png": figure}
-
-
-STUDIES = {"claims": Study(measure, tables, figures)}

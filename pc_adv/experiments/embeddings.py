@@ -8,20 +8,16 @@ from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 from sklearn.manifold import TSNE
 
-from pc_adv.attacks.access import Access
 from pc_adv.attacks.pgd import PGD
-from pc_adv.attacks.running import example_seeds
-from pc_adv.clouds.fitting import PAPER_EPSILON
 from pc_adv.data.examples import Examples
-from pc_adv.experiments.cells import Bench, Cell, method_notes, poolings_in, title_of
-from pc_adv.experiments.charts import COLOURS, MARKERS, captioned
-from pc_adv.experiments.store import Design, StoredModel
-from pc_adv.experiments.study import Job, Study
+from pc_adv.experiments.cells import COLOURS, MARKERS, Bench, Cell, captioned, method_notes, poolings_in, title_of
+from pc_adv.experiments.job import Job
+from pc_adv.experiments.store import StoredModel
+from pc_adv.experiments.study import without_stopping
 from pc_adv.experiments.tables import Table, percent
 from pc_adv.results.records import Records
 from pc_adv.support.errors import InputError
 from pc_adv.support.terminal import printable
-from pc_adv.threats.balls import LinfBall
 from pc_adv.victims.victim import Victim
 
 BUDGETS = {"smoke": ("main", 16), "cpu": ("main", 500), "paper": ("pgd20", None)}  # The regime, and clouds a panel.
@@ -39,8 +35,8 @@ def neighbour_agreement(vectors: np.ndarray, labels: np.ndarray) -> float:
 
 def measure(job: Job) -> Records:
     way, clouds = BUDGETS[job.budget]
-    bench, attack = Bench(job, way), PGD()
-    training, test = (examples.sample(job.limit or clouds, job.seed) for examples in (bench.training, bench.test))
+    bench, attack = Bench(job, way, _POOLINGS), PGD()
+    training, test = bench.training.sample(job.limit or clouds, job.seed), bench.sample(clouds)
     if min(len(training), len(test)) < 4:
         raise InputError("t-SNE needs at least 4 clouds. Raise `limit`.")
     shown = np.sort(np.argsort(-np.bincount(bench.test.labels), kind="stable")[: len(COLOURS)])
@@ -55,19 +51,10 @@ def measure(job: Job) -> Records:
             cell[space] = {"places": places.tolist(), "agreement": neighbour_agreement(vectors, labels)}
         return cell
 
-    cells = [
-        Cell(
-            Design(pooling, seed=job.seed),
-            name,
-            len(own) * (attack.steps if name == "attacked" else 1),
-            partial(embedded, name),
-        )
-        for pooling in bench.poolings(_POOLINGS)
-        for name, own in sets.items()
-    ]
+    passes = {"training": len(training), "test": len(test), "attacked": len(test) * attack.steps}
     names = bench.test.class_names
     return bench.measure(
-        cells,
+        [Cell(name, passes[name], partial(embedded, name)) for name in sets],
         clouds={name: own.describe() for name, own in sets.items()},
         labels={name: own.labels[np.isin(own.labels, shown)].tolist() for name, own in sets.items()},
         shown=[[label, names[label] if names else f"class {label}"] for label in shown.tolist()],
@@ -77,16 +64,9 @@ def measure(job: Job) -> Records:
 def _vectors(victim: Victim, examples: Examples, attack: PGD | None, seed: int) -> list[np.ndarray]:
     """Features and logits. The attack takes all its steps, as the paper's does, and does not stop at the boundary."""
     model: Any = victim.model
-
-    def of_batch(batch: slice) -> tuple[np.ndarray, np.ndarray]:
-        clouds = examples.inputs(batch)
-        if attack:
-            labels, seeds = examples.labels[batch].astype(np.int32), example_seeds(seed, examples.indices[batch])
-            run = partial(attack.last_iterate, Access(victim), LinfBall(PAPER_EPSILON))
-            clouds = victim.passes.run_compiled((attack, "last"), run, clouds, labels, seeds)
-        return victim.passes.run_compiled("features", model.global_features, clouds), victim.scores(clouds)
-
-    return [np.concatenate(parts) for parts in zip(*map(of_batch, examples.batches(32)), strict=True)]
+    clouds = without_stopping(attack.last_iterate, victim, examples, seed) if attack else examples.inputs()
+    spaces = partial(victim.passes.run_compiled, "features", model.global_features), victim.scores
+    return [np.concatenate([space(clouds[batch]) for batch in examples.batches(32)]) for space in spaces]
 
 
 def _measured_poolings(records: Records) -> list[str]:
@@ -124,11 +104,10 @@ def figures(records: Records) -> dict[str, Figure]:
             panels[0].set_ylabel(printable(title_of(pooling)), parse_math=False)
             for name, axes in zip(_SETS, panels, strict=True):
                 places = np.reshape(records[f"{pooling}/{name}"][space]["places"], (-1, 2))
+                size = min(16, 5000 / max(1, len(places)))
                 for (label, _), colour, marker in zip(settings["shown"], COLOURS, MARKERS, strict=False):
                     own = places[np.equal(settings["labels"][name], label)]
-                    axes.scatter(
-                        *own.T, s=min(16, 5000 / max(1, len(places))), color=colour, marker=marker, linewidths=0
-                    )
+                    axes.scatter(*own.T, s=size, color=colour, marker=marker, linewidths=0)
         for heading, axes in zip(_SETS.values(), grid[0], strict=True):
             axes.set_title(heading, fontsize=10)
         names = [printable(name)[:24] for _, name in settings["shown"]]
@@ -138,6 +117,3 @@ def figures(records: Records) -> dict[str, Figure]:
         return figure
 
     return {f"{file}.png": draw(space, title) for space, (file, title) in _SPACES.items() if poolings}
-
-
-STUDIES = {"figure14": Study(measure, tables, figures)}

@@ -1,6 +1,5 @@
 """Table 5: what each pooling adds to PointNet's inference time, parameters and memory."""
 
-from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from pc_adv.backbones.inputs import PAPER_POINTS, synthetic_clouds, usual_points
 from pc_adv.backend.profiling import profile
 from pc_adv.pooling.registry import describe_pooling
 from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import progress_bar
 from pc_adv.training.cards import trainable_parameters
 from pc_adv.victims.victim import Victim
 
@@ -32,13 +32,17 @@ PAPER = {
 }
 
 
-def table_rows(batch_size: int, points: int | None, steps: int, out: Path) -> Iterator[dict[str, Any]]:
+def table_rows(batch_size: int, points: int | None, steps: int, out: Path) -> list[dict[str, Any]]:
     """A row for each pooling, with the paper's figures under "paper". The weights are untrained."""
-    for pooling, published in PAPER.items():
-        keras.utils.set_random_seed(0)
-        model = PointCloudClassifier(_MODELNET40_CLASSES, pooling=pooling, points=points or PAPER_POINTS)
-        paper = dict(zip(("inference_ms", "parameters", "memory_mb"), published, strict=True))
-        yield model_row(Victim(model), batch_size, points, steps, out / pooling) | {"paper": paper}
+    rows = []
+    with progress_bar("Profiling", len(PAPER)) as update:
+        for pooling, published in PAPER.items():
+            keras.utils.set_random_seed(0)
+            model = PointCloudClassifier(_MODELNET40_CLASSES, pooling=pooling, points=points or PAPER_POINTS)
+            paper = dict(zip(("inference_ms", "parameters", "memory_mb"), published, strict=True))
+            rows.append(model_row(Victim(model), batch_size, points, steps, out / pooling) | {"paper": paper})
+            update(advance=1)
+    return rows
 
 
 def model_row(victim: Victim, batch_size: int, points: int | None, steps: int, out: Path) -> dict[str, Any]:
@@ -60,6 +64,5 @@ def model_row(victim: Victim, batch_size: int, points: int | None, steps: int, o
 
 def as_served(victim: Victim, batch_size: int, points: int | None) -> tuple[Victim, np.ndarray]:
     """The plain forward pass on the whole batch, which is what an export runs, and a batch for it."""
-    count = points or usual_points(victim)
     plain = Victim(victim.passes.adapter, outputs=victim.spec.outputs, bounds=victim.spec.bounds, fast=False)
-    return plain, synthetic_clouds(victim, batch_size, count)
+    return plain, synthetic_clouds(victim, batch_size, points or usual_points(victim))

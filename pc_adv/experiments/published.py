@@ -1,7 +1,7 @@
 """The accuracies in % that the DeepSym paper's text gives for its poolings. Nothing is read off its plots."""
 
 # Clean on PointNet, DeepSets and DSS, and then under PGD-200. The first three rows stand under its Figure 3.
-_TABLE_3 = {
+TABLE_3 = {
     "max": (80.5, 71.1, 78.8, 16.1, 21.8, 21.5),
     "sum": (76.3, 54.1, 73.3, 25.1, 24.8, 25.3),
     "median": (84.6, 72.7, 82.4, 7.5, 11.0, 9.3),
@@ -11,11 +11,6 @@ _TABLE_3 = {
     "fspool": (82.8, 73.8, 81.5, 29.8, 25.3, 26.1),
     "softpool": (79.8, 72.1, 80.2, 30.1, 24.9, 26.5),
     "deepsym": (82.7, 74.2, 81.6, 33.6, 26.9, 31.4),
-}
-TABLE_3 = {
-    f"{pooling}/{backbone}": (row[column], row[3 + column])
-    for pooling, row in _TABLE_3.items()
-    for column, backbone in enumerate(("pointnet", "deepsets", "dss"))
 }
 # FGSM, BIM, MIM, SPSA, NES and evolution.
 TABLE_4 = {
@@ -29,30 +24,18 @@ TABLE_4 = {
     "softpool": (62.1, 47.6, 45.1, 69.2, 68.5, 70.0),
     "deepsym": (61.4, 52.5, 55.4, 72.4, 72.1, 73.1),
 }
+# From here on, PointNet's clean accuracy and that under PGD-200.
 TABLE_7 = {
-    "max/pointnet": (75.2, 16.8),
-    "median/pointnet": (68.4, 8.2),
-    "sum/pointnet": (63.5, 18.3),
-    "att/pointnet": (62.7, 17.9),
-    "att-gate/pointnet": (59.8, 17.1),
-    "pma/pointnet": (61.2, 16.2),
-    "fspool/pointnet": (76.8, 20.1),
-    "softpool/pointnet": (73.2, 17.2),
-    "deepsym/pointnet": (76.7, 22.8),
+    "max": (75.2, 16.8),
+    "median": (68.4, 8.2),
+    "sum": (63.5, 18.3),
+    "att": (62.7, 17.9),
+    "att-gate": (59.8, 17.1),
+    "pma": (61.2, 16.2),
+    "fspool": (76.8, 20.1),
+    "softpool": (73.2, 17.2),
+    "deepsym": (76.7, 22.8),
 }
 # Section 5.2 gives DeepSym's figure, and its lead over the other two.
-FIGURE_6A = {
-    "deepsym/pointnet": (88.5, 45.2),
-    "max/pointnet": (None, 45.2 - 17.9),
-    "softpool/pointnet": (None, 45.2 - 4.0),
-}
-FIGURE_6B = {
-    "deepsym/pointnet": (None, 47.0),
-    "max/pointnet": (None, 47.0 - 28.5),
-    "softpool/pointnet": (None, 47.0 - 6.5),
-}
-
-
-def cell(figure: float | None) -> str:
-    """One decimal, and an empty cell where the paper gives none."""
-    return "" if figure is None else f"{figure:.1f}"
+FIGURE_6A = {"deepsym": (88.5, 45.2), "max": (None, 45.2 - 17.9), "softpool": (None, 45.2 - 4.0)}
+FIGURE_6B = {"deepsym": (None, 47.0), "max": (None, 47.0 - 28.5), "softpool": (None, 47.0 - 6.5)}

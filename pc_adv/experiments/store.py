@@ -3,11 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pc_adv.attacks.base import Attack
 from pc_adv.auditing.outcome import Audit
@@ -25,30 +24,28 @@ from pc_adv.results.formats import read_json
 from pc_adv.results.parts import PARTS_FOLDER, PartsFolder
 from pc_adv.results.result import RESULT_FILE, Result
 from pc_adv.threats.balls import LinfBall
-from pc_adv.training.recipe import Recipe
 from pc_adv.victims.victim import Victim
 
-_Found = TypeVar("_Found")
-
-
-@dataclass(frozen=True)
-class Design:
-    """Which model of a regime."""
-
-    pooling: str
-    backbone: str = "pointnet"
-    seed: int = 0
+_UPDATE_PASSES = 2.2  # A training update costs about this many gradients of the input.
+_UNCHOSEN = ("objective", "threat", "sprint")  # No regime sets these, so adding one leaves the trained models in use.
 
 
 class StoredModel:
     """A run folder that is named after all that decides its weights. It is trained when it is first needed."""
 
-    def __init__(self, root: Path, regime: Regime, design: Design, training: Examples, test: Examples) -> None:
-        self.training, self.test = training, test
-        self.recipe = replace(regime.recipe, seed=design.seed)
-        self._architecture = choose_architecture({}, design.backbone, design.pooling) | dict(regime.sizes)
-        key = _digest(self._architecture, _recipe_key(self.recipe), training.describe(), test.describe())
-        self.folder = root / re.sub(r"[^\w-]", "-", f"{design.backbone}-{design.pooling}-{key}")
+    def __init__(
+        self, root: Path, regime: Regime, training: Examples, test: Examples, pooling: str, backbone: str, seed: int
+    ) -> None:
+        self.training, self.test, self.recipe = training, test, replace(regime.recipe, seed=seed)
+        self._architecture = choose_architecture({}, backbone, pooling) | dict(regime.sizes)
+        recipe = {name: value for name, value in self.recipe.describe().items() if name not in _UNCHOSEN}
+        key = _digest(self._architecture, recipe, training.describe(), test.describe())
+        self.folder = root / re.sub(r"[^\w-]", "-", f"{backbone}-{pooling}-{key}")
+
+    def passes_to_train(self) -> float:
+        """What its training has yet to cost, in gradients of one cloud."""
+        attacks = sum(self.recipe.steps * self.recipe.is_attacked(epoch) for epoch in range(self.recipe.epochs))
+        return 0 if self.is_trained else len(self.training) * (attacks + _UPDATE_PASSES * self.recipe.epochs)
 
     @property
     def is_trained(self) -> bool:
@@ -66,38 +63,27 @@ class StoredModel:
         train(victim, self.training, self.test, self.recipe, out=self.folder, attack_limit=1)
         return victim
 
-    @property
     def card(self) -> dict[str, Any]:
-        return read_json(self._trained_folder() / CARD_FILE)
+        if not self.is_trained:
+            _ = self.victim
+        return read_json(self.folder / CARD_FILE)
 
     def attacked(self, examples: Examples, attack: Attack, seed: int, epsilon: float = PAPER_EPSILON) -> Result:
         """`evaluate` in L-infinity, resumed or read back if it ran before."""
         settings = {name: value for name, value in attack.describe().items() if name != "title"}
-        out = self._trained_folder() / f"{attack.name}-{_digest(settings, examples.describe(), seed, epsilon)}"
-        return _once(
-            out, Result.load, lambda: evaluate(self.victim, examples, attack, LinfBall(epsilon), seed=seed, out=out)
-        )
+        out = self.folder / f"{attack.name}-{_digest(settings, examples.describe(), seed, epsilon)}"
+        if _is_finished(out):
+            return Result.load(out)
+        return evaluate(self.victim, examples, attack, LinfBall(epsilon), seed=seed, out=out)
 
     def audited(self, examples: Examples, seed: int, quick: bool) -> Audit:
         """The same for `audit`."""
-        out = self._trained_folder() / f"audit-{_digest(examples.describe(), seed, quick, VERSION)}"
-        return _once(out, Audit.load, lambda: audit(self.victim, examples, quick=quick, seed=seed, out=out))
-
-    def _trained_folder(self) -> Path:
-        if not self.is_trained:
-            _ = self.victim
-        return self.folder
+        out = self.folder / f"audit-{_digest(examples.describe(), seed, quick, VERSION)}"
+        return Audit.load(out) if _is_finished(out) else audit(self.victim, examples, quick=quick, seed=seed, out=out)
 
 
-def _once(out: Path, load: Callable[[Path], _Found], measure: Callable[[], _Found]) -> _Found:
-    return (
-        load(out) if (out / RESULT_FILE).exists() and not PartsFolder(out / PARTS_FOLDER).is_resumable() else measure()
-    )
-
-
-def _recipe_key(recipe: Recipe) -> dict[str, Any]:
-    """Without the settings that no regime chooses, so that adding one leaves the trained models in use."""
-    return {name: value for name, value in recipe.describe().items() if name not in ("objective", "threat", "sprint")}
+def _is_finished(out: Path) -> bool:
+    return (out / RESULT_FILE).exists() and not PartsFolder(out / PARTS_FOLDER).is_resumable()
 
 
 def _digest(*settings: Any) -> str:

@@ -1,24 +1,28 @@
-"""What every reproduction shares: it measures into records, and its tables come from the records alone."""
+"""What the experiments share: an estimate of their time, records that are kept batch by batch, and notes."""
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import timeit
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from pc_adv.attacks.access import Access
 from pc_adv.attacks.base import Attack
-from pc_adv.attacks.running import run_attack
+from pc_adv.attacks.running import example_seeds, run_attack
 from pc_adv.backend import environment
+from pc_adv.clouds.fitting import PAPER_EPSILON
 from pc_adv.data.examples import Examples
-from pc_adv.experiments.tables import Table
+from pc_adv.experiments.job import Job
 from pc_adv.results.intervals import interval
+from pc_adv.results.pictures import one_of_each_class
 from pc_adv.results.records import Records
 from pc_adv.support.errors import InputError
 from pc_adv.support.files import staged
+from pc_adv.support.terminal import log
+from pc_adv.threats.balls import LinfBall
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
 
@@ -26,58 +30,35 @@ BATCH_SIZE = 16
 Columns = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    """What the user asked for.
-
-    Attributes:
-        store: The folder of the trained models that experiments share.
-        model: The MODEL to attack in place of the shipped one.
-        poolings: Those to measure, if not all.
-        limit: Examples, in place of the budget's. So are `epochs` and `points`.
-        estimate: Stop after the estimate.
-    """
-
-    name: str
-    budget: str
-    data: str | None
-    out: Path
-    store: Path
-    model: str | None = None
-    poolings: tuple[str, ...] = ()
-    epochs: int | None = None
-    points: int | None = None
-    limit: int | None = None
-    seed: int = 0
-    overwrite: bool = False
-    estimate: bool = False
-
-    def open_records(self, settings: dict[str, Any]) -> Records:
-        own = {"experiment": self.name, "budget": self.budget, "seed": self.seed}
-        return Records(self.out, own | settings, overwrite=self.overwrite)
-
-    def refuse_training_flags(self) -> None:
-        if self.poolings or self.epochs or self.points:
-            raise InputError(f"{self.name} trains nothing, so it takes no `pooling`, `epochs` or `points`.")
+class EstimateOnly(Exception):
+    """Ends an experiment after its estimate, which it carries in seconds."""
 
 
-@dataclass(frozen=True)
-class Study:
-    """One NAME of `pc-adv reproduce`.
+def announce_time(job: Job, work: Iterable[tuple[Victim, float]], examples: Examples) -> None:
+    """How long so many gradients of one cloud take on these victims, if the job asks that or is the paper's size."""
+    if not (job.estimate or job.budget == "paper"):
+        return
+    clouds, seconds = examples.inputs(slice(8)), 0.0
+    for victim, passes in work:
+        gradient = partial(Access(victim).gradient, clouds, np.zeros(len(clouds), np.int32))
+        seconds += passes * timeit.repeat(gradient, number=1, repeat=2)[1] / len(clouds)  # The first call compiles.
+    hours = seconds / 3600
+    length = f"{hours:.1f} hours" if hours > 1 else f"{60 * hours:.0f} minutes"
+    length = f"{hours / 24:,.0f} days" if hours > 72 else length
+    log.info(f"What is left takes up to about {length} here. An attack ends sooner on the clouds that fall.")
+    if job.estimate:
+        raise EstimateOnly(seconds)
 
-    Attributes:
-        measure: Fills in the cells that the job's folder lacks.
-        figures: By file name.
-    """
 
-    measure: Callable[[Job], Records]
-    tables: Callable[[Records], list[Table]]
-    figures: Callable[[Records], Mapping[str, Figure]] = field(default=lambda records: {})
+def without_stopping(method: Callable[..., Any], victim: Victim, examples: Examples, seed: int) -> np.ndarray:
+    """What a PGD's `last_iterate` or `losses_by_step` gives for each example, at the paper's radius."""
+    run = partial(victim.passes.run_compiled, method, partial(method, Access(victim), LinfBall(PAPER_EPSILON)))
+    labels, seeds = examples.labels.astype(np.int32), example_seeds(seed, examples.indices)
+    return np.concatenate([run(examples.inputs(rows), labels[rows], seeds[rows]) for rows in examples.batches(32)])
 
 
 def measure_in_batches(records: Records, key: str, examples: Examples, measure: Callable[[slice], Columns]) -> None:
     """Store a cell for each batch. The column "clouds" goes into a file beside the records."""
-    batches = list(examples.batches(BATCH_SIZE))
 
     def cell(name: str, batch: slice) -> dict[str, Any]:
         started, columns = time.perf_counter(), measure(batch)
@@ -88,8 +69,8 @@ def measure_in_batches(records: Records, key: str, examples: Examples, measure: 
         per_example = {column: values.tolist() for column, values in columns.items()}
         return {"per_example": per_example, "seconds": seconds, "hardware": environment.hardware()}
 
-    names = (f"{key}/{number}" for number in range(len(batches)))
-    records.fill(key, {name: partial(cell, name, batch) for name, batch in zip(names, batches, strict=True)})
+    batches = {f"{key}/{number}": batch for number, batch in enumerate(examples.batches(BATCH_SIZE))}
+    records.fill(key, {name: partial(cell, name, batch) for name, batch in batches.items()})
 
 
 def attack_in_batches(
@@ -128,11 +109,19 @@ def stored_clouds(records: Records, key: str, positions: np.ndarray) -> np.ndarr
     return np.stack([np.load(_clouds_file(records, f"{key}/{number}"))[row] for number, row in cells])
 
 
-def budget_note(records: Records) -> str:
-    """The budget, the time and the hardware."""
+def shown_clouds(records: Records, key: str, answers: str) -> tuple[np.ndarray, Examples]:
+    """The positions that a figure shows, and their clean clouds: one of each class that `answers` has right."""
+    labels = column(records, key, "labels")
+    shown = one_of_each_class(labels, column(records, key, answers) == labels)
+    names = records.settings["class_names"]
+    return shown, Examples(stored_clouds(records, key, shown), labels[shown], class_names=names)
+
+
+def budget_note(records: Records, spent: str = "{:,.0f} minutes") -> str:
+    """The budget, the time and the hardware. `spent` words the minutes of all cells."""
     cells = [records[name] for name in records]
     minutes, machines = sum(cell["seconds"] for cell in cells) / 60, dict.fromkeys(cell["hardware"] for cell in cells)
-    return f"Budget {records.settings['budget']}: {minutes:,.0f} minutes on {' and '.join(machines)}."
+    return f"Budget {records.settings['budget']}: {spent.format(minutes)} on {' and '.join(machines)}."
 
 
 def precision_note(count: int) -> str:

@@ -2,40 +2,35 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from pc_adv.attacks.access import Access
 from pc_adv.attacks.pgd import PGD
-from pc_adv.attacks.running import example_seeds
-from pc_adv.clouds.fitting import PAPER_EPSILON
 from pc_adv.data.examples import Examples
-from pc_adv.experiments.cells import Bench, Cell, method_notes, poolings_in, title_of
-from pc_adv.experiments.charts import curves
-from pc_adv.experiments.store import Design, StoredModel
-from pc_adv.experiments.study import Job, Study, precision_note
+from pc_adv.experiments.cells import COLOURS, MARKERS, Bench, Cell, captioned, method_notes, poolings_in, title_of
+from pc_adv.experiments.job import Job
+from pc_adv.experiments.store import StoredModel
+from pc_adv.experiments.study import precision_note, without_stopping
 from pc_adv.experiments.tables import Table
 from pc_adv.pooling.registry import POOLINGS
 from pc_adv.results.records import Records
 from pc_adv.results.result import Result
-from pc_adv.threats.balls import LinfBall
+from pc_adv.support.terminal import printable
 
 _STEP_SIZE = 0.1  # Equation 13's, from 10 steps on.
+_ACCURACY = "Accuracy in %"
+_PGD_20 = "The paper trains these for 250 epochs at 1,024 points with PGD-20, and its text gives no figures."
+_STEPS, _RADII = (10, 20, 50, 100, 200, 500, 1000), (0.01, 0.025, 0.05, 0.075, 0.1)
+_TO_200 = range(201)
 
 
 def losses_by_step(model: StoredModel, sample: Examples, steps: Sequence[float], seed: int) -> dict[str, Any]:
     """The mean cross-entropy along one run of PGD from each cloud. No run stops at a success."""
-    attack, victim = PGD(steps=int(steps[-1]), step_size=_STEP_SIZE), model.victim
-    trace = partial(attack.losses_by_step, Access(victim), LinfBall(PAPER_EPSILON))
-
-    def log_odds(batch: slice) -> np.ndarray:
-        arrays = sample.inputs(batch), sample.labels[batch].astype(np.int32), example_seeds(seed, sample.indices[batch])
-        return np.asarray(victim.passes.run_compiled((attack, "losses"), trace, *arrays))
-
-    losses = np.logaddexp(0, np.concatenate(list(map(log_odds, sample.batches(32))), dtype=float))
+    attack = PGD(steps=int(steps[-1]), step_size=_STEP_SIZE)
+    losses = np.logaddexp(0, without_stopping(attack.losses_by_step, model.victim, sample, seed), dtype=float)
     return {"values": losses.mean(axis=0)[np.asarray(steps, int)].round(4).tolist()}
 
 
@@ -67,6 +62,7 @@ class Sweep:
         budgets: For each, the regime, the test clouds and the values along the horizontal axis.
         passes: From those values to the gradients of one cloud.
         labels: The axes'.
+        method: The attack, in a sentence. `paper` says what the paper did.
         listed: The values that the table has too. None is all.
     """
 
@@ -74,36 +70,40 @@ class Sweep:
     title: str
     budgets: Mapping[str, tuple[str, int | None, Sequence[float]]]
     line: Callable[[StoredModel, Examples, Sequence[float], int], dict[str, Any]]
-    passes: Callable[[Sequence[float]], float]
     labels: tuple[str, str]
-    notes: Sequence[str]
+    method: str
+    paper: str = _PGD_20
+    passes: Callable[[Sequence[float]], float] = max
     poolings: Sequence[str] = tuple(POOLINGS)
     listed: Sequence[float] | None = None
     scale: str = "linear"
 
     def measure(self, job: Job) -> Records:
         way, clouds, along = self.budgets[job.budget]
-        bench = Bench(job, way)
-        sample = bench.test.sample(job.limit or clouds, job.seed)
-        passes = int(self.passes(along)) * len(sample)
-        cells = [
-            Cell(Design(pooling, seed=job.seed), "line", passes, lambda own: self.line(own, sample, along, job.seed))
-            for pooling in bench.poolings(self.poolings)
-        ]
-        return bench.measure(cells, clouds=sample.describe(), along=list(along))
+        bench = Bench(job, way, self.poolings)
+        sample = bench.sample(clouds)
+        cell = Cell("line", int(self.passes(along)) * len(sample), lambda own: self.line(own, sample, along, job.seed))
+        return bench.measure([cell], clouds=sample.describe(), along=list(along))
 
     def tables(self, records: Records) -> list[Table]:
-        along = records.settings["along"]
+        along, lines = records.settings["along"], self._lines(records)
         shown = [place for place, value in enumerate(along) if self.listed is None or value in self.listed]
-        rows = [
-            [title_of(name), *(f"{line[place]:.1f}" for place in shown)] for name, line in self._lines(records).items()
-        ]
+        rows = [[title_of(name), *(f"{line[place]:.1f}" for place in shown)] for name, line in lines.items()]
         header = [self.labels[0], *(f"{along[place]:g}" for place in shown)]
         return [Table(self.name, f"{self.title}: {self.labels[1].lower()}", header, rows, self._notes(records))]
 
     def figures(self, records: Records) -> dict[str, Figure]:
-        along, lines = records.settings["along"], self._lines(records)
-        return {f"{self.name}.png": curves(self.title, self._notes(records), along, lines, self.labels, self.scale)}
+        along, figure = records.settings["along"], captioned(self.title, self._notes(records), 8, 4.4)
+        axes, every = figure.subplots(), max(1, len(along) // 10)
+        for (name, line), colour, marker in zip(self._lines(records).items(), cycle(COLOURS), cycle(MARKERS)):
+            axes.plot(along, line, label=printable(title_of(name)), markevery=every, color=colour, marker=marker)
+        axes.set(xlabel=self.labels[0], ylabel=self.labels[1], xscale=self.scale, ylim=(0, None))
+        if len(along) <= 10:
+            axes.set_xticks(along, [f"{value:g}" for value in along])
+            axes.minorticks_off()
+        axes.grid(alpha=0.3)
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+        return {f"{self.name}.png": figure}
 
     def _lines(self, records: Records) -> dict[str, list[float]]:
         keys = {pooling: f"{pooling}/line" for pooling in poolings_in(records, self.poolings)}
@@ -112,31 +112,18 @@ class Sweep:
     def _notes(self, records: Records) -> list[str]:
         count = records.settings["clouds"]["examples"]
         precision = [precision_note(count)] if self.labels[1] == _ACCURACY else []
-        return [
-            f"PointNet on {count:,} test clouds.",
-            self.notes[0],
-            *precision,
-            *method_notes(records),
-            *self.notes[1:],
-        ]
+        return [f"PointNet on {count:,} test clouds.", self.method, *precision, *method_notes(records), self.paper]
 
 
-_ACCURACY = "Accuracy in %"
-_PGD_20 = "The paper trains these for 250 epochs at 1,024 points with PGD-20, and its text gives no figures."
-_STEPS, _RADII = (10, 20, 50, 100, 200, 500, 1000), (0.01, 0.025, 0.05, 0.075, 0.1)
-_SWEEPS = (
+SWEEPS = (
     Sweep(
         name="figure4",
         title="Figure 4",
-        budgets={
-            "smoke": ("plain", 4, range(3)),
-            "cpu": ("plain", 100, range(201)),
-            "paper": ("plain", 100, range(201)),
-        },
+        budgets={"smoke": ("plain", 4, range(3)), "cpu": ("plain", 100, _TO_200), "paper": ("plain", 100, _TO_200)},
         line=losses_by_step,
-        passes=max,
         labels=("PGD steps", "Mean cross-entropy"),
-        notes=("One run each from a random start, at radius 0.05.", "The paper's text gives no figures."),
+        method="One run each from a random start, at radius 0.05.",
+        paper="The paper's text gives no figures.",
         poolings=("max", "sum", "median"),
         listed=(0, 1, 2, 7, 20, 50, 100, 200),
     ),
@@ -145,9 +132,8 @@ _SWEEPS = (
         title="Figure 12",
         budgets={"smoke": ("main", 4, (10, 20)), "cpu": ("main", 100, _STEPS), "paper": ("pgd20", None, _STEPS)},
         line=accuracy_by_steps,
-        passes=max,
         labels=("PGD steps", _ACCURACY),
-        notes=("The radius is 0.05.", _PGD_20),
+        method="The radius is 0.05.",
         scale="log",
     ),
     Sweep(
@@ -157,7 +143,6 @@ _SWEEPS = (
         line=accuracy_by_radius,
         passes=lambda radii: PGD().steps * len(radii),
         labels=("Radius", _ACCURACY),
-        notes=("The attack is PGD-200.", _PGD_20),
+        method="The attack is PGD-200.",
     ),
 )
-STUDIES = {sweep.name: Study(sweep.measure, sweep.tables, sweep.figures) for sweep in _SWEEPS}

@@ -14,10 +14,10 @@ from pc_adv.clouds.loading import load_model
 from pc_adv.clouds.pictures import Row, attack_figure
 from pc_adv.data.examples import Examples, class_positions
 from pc_adv.dupnet import DUPNet
-from pc_adv.experiments import estimates, study
+from pc_adv.experiments import study
+from pc_adv.experiments.job import Job
 from pc_adv.experiments.study import Columns, column
-from pc_adv.experiments.tables import Table, percent
-from pc_adv.results.pictures import one_of_each_class
+from pc_adv.experiments.tables import Table, beside_paper, paired, percent
 from pc_adv.results.records import Records
 from pc_adv.support.errors import InputError
 from pc_adv.threats.balls import LinfBall
@@ -26,10 +26,10 @@ from pc_adv.victims.victim import Victim
 _CLASSES = "bottle toilet table monitor vase bed bookshelf airplane sofa chair".split()  # Those of Xiang et al.
 _OBJECTS_A_CLASS = 25
 _VICTIMS = {"bare": "PointNet", "punet": "PU-Net", "dupnet": "DUP-Net"}
-_PAPER_CLEAN = (0.883, 0.875, 0.863)
-_PAPER_CW = {"bare": (0.0, 0.239, 0.845), "punet": (0.023, 0.0, 0.747), "dupnet": (0.011, 0.008, 0.0)}
+_PAPER_CLEAN = (88.3, 87.5, 86.3)
+_PAPER_CW = {"bare": (0.0, 23.9, 84.5), "punet": (2.3, 0.0, 74.7), "dupnet": (1.1, 0.8, 0.0)}
 _PAPER_DISTANCES = {"bare": 0.77, "punet": 0.71, "dupnet": 1.62}
-_PAPER_PGD = {0.01: (0.071, 0.059, 0.054), 0.025: (0.035, 0.028, 0.021), 0.05: (0.013, 0.01, 0.008), 0.075: (0, 0, 0)}
+_PAPER_PGD = {0.01: (7.1, 5.9, 5.4), 0.025: (3.5, 2.8, 2.1), 0.05: (1.3, 1.0, 0.8), 0.075: (0.0, 0.0, 0.0)}
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def choose_pairs(test: Examples, count: int | None, seed: int) -> tuple[Examples
     return test.subset(rows), targets
 
 
-def measure(job: study.Job) -> Records:
+def measure(job: Job) -> Records:
     job.refuse_training_flags()
     budget, model = BUDGETS[job.budget], load_model(job.model or "dupnet")
     if not (isinstance(model, DUPNet) and model.neighbours and model.upsampler is not None):
@@ -104,16 +104,13 @@ def measure(job: study.Job) -> Records:
         "pgd": budget.pgd.describe(),
     }
     records = job.open_records(settings)
-    if job.estimate or job.budget == "paper":
 
-        def seconds(name: str) -> float:
-            passes = budget.cw.rounds * budget.cw.steps * study.left(records, f"cw/{name}", len(sources))
-            passes += budget.pgd.steps * sum(
-                study.left(records, f"pgd/{name}/{own}", len(sample)) for own in _PAPER_PGD
-            )
-            return passes * estimates.seconds_per_pass(victims[name], sample.inputs(slice(8)))
+    def passes(name: str) -> int:
+        clouds = sum(study.left(records, f"pgd/{name}/{epsilon}", len(sample)) for epsilon in _PAPER_PGD)
+        pairs = study.left(records, f"cw/{name}", len(sources))
+        return budget.cw.rounds * budget.cw.steps * pairs + budget.pgd.steps * clouds
 
-        estimates.announce(sum(map(seconds, victims)), stop=job.estimate)
+    study.announce_time(job, ((victim, passes(name)) for name, victim in victims.items()), sample)
 
     def judged(clouds: np.ndarray) -> Columns:
         return {name: victim.predictions(clouds) for name, victim in victims.items()}
@@ -123,12 +120,8 @@ def measure(job: study.Job) -> Records:
 
     def attacked(name: str, batch: slice) -> Columns:
         found = budget.towards(victims[name], sources.inputs(batch), targets[batch])
-        return judged(found.adversarial) | {
-            "targets": targets[batch],
-            "success": found.success,
-            "distances": found.distances.astype(float).round(4),
-            "clouds": found.adversarial,
-        }
+        outcome = {"targets": targets[batch], "success": found.success, "clouds": found.adversarial}
+        return judged(found.adversarial) | outcome | {"distances": found.distances.astype(float).round(4)}
 
     def restored(name: str, batch: slice) -> Columns:
         defended: Any = victims[name].model
@@ -152,16 +145,14 @@ def tables(records: Records) -> list[Table]:
     of_pairs, of_clouds = (column(records, f"clean/{kind}", "labels") for kind in ("pairs", "clouds"))
 
     def row(title: str, answers: list[np.ndarray], labels: np.ndarray, paper: tuple[float | None, ...]) -> list[str]:
-        both = ((float(np.mean(own == labels)), theirs) for own, theirs in zip(answers, paper, strict=True))
-        return [title, *(percent(share) for pair in both for share in pair)]
+        return [title, *beside_paper((percent(np.mean(own == labels)) for own in answers), paper)]
 
     def judged(key: str) -> list[np.ndarray]:
         return [column(records, key, name) for name in _VICTIMS]
 
     rows = [row("None, on the pairs", judged("clean/pairs"), of_pairs, (None,) * 3)]
-    rows += [
-        row(f"C&W on {title}", judged(f"cw/{name}"), of_pairs, _PAPER_CW[name]) for name, title in _VICTIMS.items()
-    ]
+    for name, title in _VICTIMS.items():
+        rows.append(row(f"C&W on {title}", judged(f"cw/{name}"), of_pairs, _PAPER_CW[name]))
     rows.append(row("None, on the test clouds", judged("clean/clouds"), of_clouds, _PAPER_CLEAN))
     for epsilon, paper in _PAPER_PGD.items():
         answers = [column(records, f"pgd/{name}/{epsilon}", "predictions") for name in _VICTIMS]
@@ -176,7 +167,7 @@ def tables(records: Records) -> list[Table]:
         study.precision_note(len(of_pairs)),
         study.budget_note(records),
     ]
-    header = ["Attack", *(cell for title in _VICTIMS.values() for cell in (title, "Paper"))]
+    header = ["Attack", *paired(_VICTIMS.values())]
     return [Table("table1", "Table 1: accuracy in % under attacks on DUP-Net", header, rows, notes), _outcomes(records)]
 
 
@@ -192,20 +183,13 @@ def _outcomes(records: Records) -> Table:
 
 
 def figures(records: Records) -> dict[str, Figure]:
-    labels = column(records, "clean/pairs", "labels")
-    shown = one_of_each_class(labels, column(records, "clean/pairs", "dupnet") == labels)
+    shown, clean = study.shown_clouds(records, "clean/pairs", "dupnet")
     clouds = partial(study.stored_clouds, records, positions=shown)
-    clean = Examples(clouds("clean/pairs"), labels[shown], class_names=records.settings["class_names"])
 
     def figure(name: str) -> Figure:
         answers, restored = column(records, f"cw/{name}", name)[shown], clouds(f"restored/{name}")
-        rows = [
-            Row("Attacked", clouds(f"cw/{name}"), answers),
-            Row(f"Upsampled to\n{restored.shape[1]:,} points", restored, answers, upsampled=True),
-        ]
+        upsampled = Row(f"Upsampled to\n{restored.shape[1]:,} points", restored, answers, upsampled=True)
+        rows = [Row("Attacked", clouds(f"cw/{name}"), answers), upsampled]
         return attack_figure(clean, rows, f"Targeted C&W through {_VICTIMS[name]}")
 
     return {"figure8.png": figure("punet"), "figure9.png": figure("dupnet")}
-
-
-STUDIES = {"table1": study.Study(measure, tables, figures)}

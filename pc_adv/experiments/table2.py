@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,27 +13,26 @@ from pc_adv.attacks.pgd import PGD
 from pc_adv.clouds.fitting import stored_for
 from pc_adv.clouds.loading import load_victim
 from pc_adv.clouds.pictures import Row, attack_figure
-from pc_adv.data.examples import Examples
-from pc_adv.experiments import estimates, study
+from pc_adv.experiments import study
+from pc_adv.experiments.job import Job
 from pc_adv.experiments.study import Columns, column
-from pc_adv.experiments.tables import Table, percent
+from pc_adv.experiments.tables import Table, beside_paper, paired, percent
 from pc_adv.gvg import GatherPGD, GvGPointNet2
 from pc_adv.gvg.attack import indicated_centres
-from pc_adv.results.pictures import one_of_each_class
 from pc_adv.results.records import Records
 from pc_adv.support.errors import InputError
 from pc_adv.threats.balls import L2Ball, LinfBall
 
 _LOSSES = {"xent": "Cross-entropy", "adv": "Equation 6", "gather": "Gather loss"}
-# By the norm and its epsilon or delta, in the order of `_LOSSES`.
+# In %, by the norm and its epsilon or delta, in the order of `_LOSSES`.
 _PAPER = {
-    ("inf", 0.01): (0.306, 0.201, 0.179),
-    ("inf", 0.025): (0.214, 0.126, 0.081),
-    ("inf", 0.05): (0.054, 0.022, 0.0),
-    ("inf", 0.075): (0.018, 0.0, 0.0),
-    ("2", 0.08): (0.252, 0.075, 0.085),
-    ("2", 0.16): (0.169, 0.044, 0.041),
-    ("2", 0.32): (0.154, 0.021, 0.027),
+    ("inf", 0.01): (30.6, 20.1, 17.9),
+    ("inf", 0.025): (21.4, 12.6, 8.1),
+    ("inf", 0.05): (5.4, 2.2, 0.0),
+    ("inf", 0.075): (1.8, 0.0, 0.0),
+    ("2", 0.08): (25.2, 7.5, 8.5),
+    ("2", 0.16): (16.9, 4.4, 4.1),
+    ("2", 0.32): (15.4, 2.1, 2.7),
 }
 
 
@@ -58,17 +58,14 @@ def _attacks(budget: Budget, norm: str) -> dict[str, PGD]:
     return {"xent": PGD(**settings), **adaptive}
 
 
-def measure(job: study.Job) -> Records:
+def measure(job: Job) -> Records:
     job.refuse_training_flags()
     budget, victim = BUDGETS[job.budget], load_victim(job.model or "gvg")
     model = victim.model
     if not isinstance(model, GvGPointNet2):
         raise InputError(f"{job.model} is not a GvG-PointNet++. Train one with `backbone='gvg'`.")
-    sample = (
-        stored_for(victim, job.data or "modelnet40")
-        .relabelled(victim.spec.class_names)
-        .sample(job.limit or budget.clouds, job.seed)
-    )
+    test = stored_for(victim, job.data or "modelnet40").relabelled(victim.spec.class_names)
+    sample = test.sample(job.limit or budget.clouds, job.seed)
     attacks = {norm: _attacks(budget, norm) for norm in ("inf", "2")}
     settings = {
         "model": victim.describe() | {"radius": model.radius, "mask_at": model.mask_at},
@@ -77,24 +74,18 @@ def measure(job: study.Job) -> Records:
         "attacks": {norm: {loss: attack.describe() for loss, attack in own.items()} for norm, own in attacks.items()},
     }
     records = job.open_records(settings)
-    if job.estimate or job.budget == "paper":
-        passes = sum(
-            attack.steps
-            * (budget.rounds if loss == "adv" else 1)
-            * study.left(records, f"{norm}/{size}/{loss}", len(sample))
-            for norm, size in _PAPER
-            for loss, attack in attacks[norm].items()
-        )
-        estimates.announce(passes * estimates.seconds_per_pass(victim, sample.inputs(slice(8))), stop=job.estimate)
+    passes = 0
+    for (norm, size), loss in product(_PAPER, _LOSSES):
+        steps = attacks[norm][loss].steps * (budget.rounds if loss == "adv" else 1)
+        passes += steps * study.left(records, f"{norm}/{size}/{loss}", len(sample))
+    study.announce_time(job, [(victim, passes)], sample)
 
     def kept(clouds: np.ndarray) -> Columns:
         return {"kept": (np.linalg.norm(indicated_centres(victim, clouds), axis=-1) < model.radius).sum(axis=1)}
 
     def clean(batch: slice) -> Columns:
-        clouds = sample.inputs(batch)
-        return {"labels": sample.labels[batch], "predictions": victim.predictions(clouds), "clouds": clouds} | kept(
-            clouds
-        )
+        clouds, labels = sample.inputs(batch), sample.labels[batch]
+        return {"labels": labels, "predictions": victim.predictions(clouds), "clouds": clouds} | kept(clouds)
 
     def kept_after(key: str, batch: slice) -> Columns:
         return kept(study.stored_clouds(records, key, np.arange(len(sample))[batch]))
@@ -114,7 +105,7 @@ def tables(records: Records) -> list[Table]:
     labels, attacks, rows, masks = column(records, "clean", "labels"), records.settings["attacks"], [], []
     for (norm, size), paper in _PAPER.items():
         holds = [column(records, f"{norm}/{size}/{loss}", "predictions") == labels for loss in _LOSSES]
-        cells = [percent(share) for own, theirs in zip(holds, paper, strict=True) for share in (own.mean(), theirs)]
+        cells = beside_paper((percent(own.mean()) for own in holds), paper)
         rows.append([_threat_title(norm, size), *cells, percent(np.all(holds, axis=0).mean())])
         kept = (column(records, f"kept/{norm}/{size}/{loss}", "kept").mean() for loss in _LOSSES)
         masks.append([_threat_title(norm, size), *(f"{count:.1f}" for count in kept)])
@@ -128,7 +119,7 @@ def tables(records: Records) -> list[Table]:
         study.precision_note(len(labels)),
         study.budget_note(records),
     ]
-    header = ["Threat", *(cell for title in _LOSSES.values() for cell in (title, "Paper")), "All three"]
+    header = ["Threat", *paired(_LOSSES.values()), "All three"]
     clean = [f"The mean for a clean cloud is {column(records, 'clean', 'kept').mean():.1f}."]
     return [
         Table("table2", "Table 2: accuracy in % under PGD on GvG-PointNet++", header, rows, notes),
@@ -141,10 +132,8 @@ def _threat_title(norm: str, size: float) -> str:
 
 
 def figures(records: Records) -> dict[str, Figure]:
-    labels = column(records, "clean", "labels")
-    shown = one_of_each_class(labels, column(records, "clean", "predictions") == labels)
+    shown, clean = study.shown_clouds(records, "clean", "predictions")
     clouds = partial(study.stored_clouds, records, positions=shown)
-    clean = Examples(clouds("clean"), labels[shown], class_names=records.settings["class_names"])
 
     def figure(*threats: tuple[str, float]) -> Figure:
         keys = {_threat_title(norm, size): f"{norm}/{size}/adv" for norm, size in threats}
@@ -153,6 +142,3 @@ def figures(records: Records) -> dict[str, Figure]:
 
     in_linf = [threat for threat in _PAPER if threat[0] == "inf"]
     return {"figure2.png": figure(("inf", 0.05), ("2", 0.16)), "figure10.png": figure(*in_linf)}
-
-
-STUDIES = {"table2": study.Study(measure, tables, figures)}

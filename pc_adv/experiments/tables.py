@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,13 +44,9 @@ class Table:
     def latex(self) -> str:
         """A `table` that needs no package."""
         header, *rows = (" & ".join(map(_as_latex, row)) + r" \\" for row in (self.header, *self.rows))
-        lines = [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{_as_latex(' '.join([self.title + '.', *self.notes]))}}}",
-        ]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}", r"\hline", header, r"\hline", *rows]
-        return "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+        caption, alignment = _as_latex(" ".join([f"{self.title}.", *self.notes])), "l" + "r" * (len(self.header) - 1)
+        lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{alignment}}}"]
+        return "\n".join([*lines, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
     def save(self, folder: Path) -> None:
         for suffix, text in (("md", self.markdown()), ("csv", self.csv()), ("tex", self.latex())):
@@ -61,6 +57,17 @@ class Table:
 def percent(share: float | None) -> str:
     """One decimal, and an empty cell for no figure."""
     return "" if share is None else f"{100 * share:.1f}"
+
+
+def beside_paper(ours: Iterable[str], paper: Iterable[float | None]) -> list[str]:
+    """Each of our cells, and after it the paper's figure in %, if it gives one."""
+    theirs = ("" if figure is None else f"{figure:.1f}" for figure in paper)
+    return [cell for pair in zip(ours, theirs, strict=True) for cell in pair]
+
+
+def paired(titles: Iterable[str], second: str = "Paper") -> list[str]:
+    """The header for cells that come in pairs."""
+    return [cell for title in titles for cell in (title, second)]
 
 
 def _as_markdown(text: str) -> str:

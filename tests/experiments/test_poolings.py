@@ -11,8 +11,8 @@ from scipy.stats import ttest_rel
 
 import pc_adv
 from pc_adv import PGD, Examples, LinfBall, Victim, cli
-from pc_adv.cli.reproduce import NAMES, PARTS
 from pc_adv.experiments import catalogue, claims, embeddings, store, sweeps
+from pc_adv.experiments.job import NAMES, PARTS
 from pc_adv.experiments.regimes import REGIMES
 from pc_adv.results.records import Records
 from tests.helpers import linear_model, normal
@@ -44,7 +44,7 @@ def test_the_paper_budget_has_the_papers_settings():
 
 def test_a_model_that_an_earlier_release_stored_is_looked_for_under_the_same_name():
     examples = Examples(np.zeros((2, 4, 3), "float32"), np.arange(2))
-    model = store.StoredModel(Path(), REGIMES["paper"]["main"], store.Design("max"), examples, examples)
+    model = store.StoredModel(Path(), REGIMES["paper"]["main"], examples, examples, "max", "pointnet", 0)
     assert model.folder.name == "pointnet-max-26566893ee"
 
 
