@@ -6,7 +6,7 @@ from typing import Any
 
 from capsnet_gtsrb.attacks.capsattack import CapsAttack
 from capsnet_gtsrb.attacks.square import Square
-from capsnet_gtsrb.figures.evaluation import attack_figure
+from capsnet_gtsrb.figures.attack import attack_figure
 from capsnet_gtsrb.fitting import fitted
 from capsnet_gtsrb.training.recipes import usual_ball
 from capsnet_gtsrb.viewing import bounded

@@ -4,10 +4,10 @@ from pc_adv.commands import runner
 
 runner.start_backend(tensorflow_only=True)
 
-from benchmarks import audits, defences, speed  # noqa: E402
+from benchmarks import audits, speed  # noqa: E402
 
 app = runner.make_app(__doc__)
-for command in (speed.speed, speed.scaling, speed.memory, speed.capsattack, speed.stopwatch, defences.dupnet):
+for command in (speed.speed, speed.scaling, speed.memory, speed.capsattack, speed.stopwatch, speed.dupnet):
     app.command()(command)
 for check in (audits.strength, audits.disguises, audits.audit_memory):
     app.command()(check)

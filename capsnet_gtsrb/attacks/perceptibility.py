@@ -34,11 +34,8 @@ def distance(clean: np.ndarray, changed: np.ndarray, window: int | None = None) 
 def norms(clean: np.ndarray, changed: np.ndarray) -> dict[str, float]:
     """The change's L0 (in values, of which a colour pixel has three), L2 and L-infinity."""
     change = _change(clean, changed)
-    return {
-        "l0": int(np.count_nonzero(change)),
-        "l2": float(np.linalg.norm(change)),
-        "linf": float(np.abs(change).max()),
-    }
+    l2, linf = float(np.linalg.norm(change)), float(np.abs(change).max())
+    return {"l0": int(np.count_nonzero(change)), "l2": l2, "linf": linf}
 
 
 def _change(clean: np.ndarray, changed: np.ndarray) -> np.ndarray:

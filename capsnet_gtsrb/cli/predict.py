@@ -1,10 +1,9 @@
 """`capsnet-gtsrb predict`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-import capsnet_gtsrb
 from capsnet_gtsrb.cli.options import Crop, parse_crop
 from pc_adv.commands import options, runner
 from pc_adv.commands.predictions import classify_files
@@ -24,16 +23,15 @@ def predict(
     """
     box = parse_crop(crop)
     runner.start_backend()
-    from capsnet_gtsrb.data.images import to_inputs
+    from capsnet_gtsrb.data.images import read_image, to_inputs
     from capsnet_gtsrb.viewing import image_shape
 
     victim = described.open(model)
     shape = image_shape(victim)
     # Without labels a range cannot be tried out, so one that is only assumed is shown.
     assumed = {} if victim.spec.bounds else {"range": "0 to 1"}
-    classify_files(
-        victim,
-        files,
-        lambda file: [(to_inputs(capsnet_gtsrb.read_image(file, shape, crop=box), victim.spec.bounds), assumed)],
-        as_json,
-    )
+
+    def read(file: str) -> list[tuple[Any, dict[str, Any]]]:
+        return [(to_inputs(read_image(file, shape, crop=box), victim.spec.bounds), assumed)]
+
+    classify_files(victim, files, read, as_json)

@@ -13,7 +13,8 @@ from pc_adv.results.out_folders import experiment_folder
 from pc_adv.results.records import RECORDS_FILE
 from pc_adv.support.errors import require_choice
 
-_OVERSAMPLING = 3  # Enough to be left with the wanted number of images that every model gets right.
+_NAMES = "capsattack, or black-box to compare it with Square and SimBA."
+_BUDGETS = "smoke (2 images, 1 iteration), cpu (86 images; 20 for black-box), or paper (86, longer)."
 _ROWS = {
     "success": ("Success", ".0%"),
     "success_within_d_max": ("Success within D_MAX", ".0%"),
@@ -25,14 +26,9 @@ _ROWS = {
 
 def reproduce(
     *,
-    name: Annotated[
-        str, typer.Argument(metavar="NAME", help="capsattack, or black-box to compare it with Square and SimBA.")
-    ],
+    name: Annotated[str, typer.Argument(metavar="NAME", help=_NAMES)],
     data: Annotated[str, typer.Option(help=DATA_HELP)] = "gtsrb",
-    budget: Annotated[
-        str,
-        typer.Option(help="smoke (2 images, 1 iteration), cpu (86 images; 20 for black-box), or paper (86, longer)."),
-    ] = "cpu",
+    budget: Annotated[str, typer.Option(help=_BUDGETS)] = "cpu",
     limit: Annotated[int | None, typer.Option(min=1, help="Images to attack. By default the budget's.")] = None,
     target: Annotated[str, typer.Option(help="second or fifth most probable class.")] = "second",
     per_channel: PerChannel = False,
@@ -52,61 +48,42 @@ def reproduce(
     require_choice("NAME", name, ("capsattack", "black-box"))
     require_choice("--target", target, ("second", "fifth"))
     runner.start_backend()
-    from capsnet_gtsrb.experiments import black_box
-    from capsnet_gtsrb.experiments import capsattack as study
-    from capsnet_gtsrb.experiments.samples import load_for_each
+    from capsnet_gtsrb.experiments import black_box, capsattack
+    from capsnet_gtsrb.experiments.samples import Trial
     from capsnet_gtsrb.figures.studies import draw_attack_study
     from pc_adv.backend.environment import announce_device
 
-    require_choice("--budget", budget, study.BUDGETS)
-    usual_limit, attack = study.BUDGETS[budget]
-    if name == "black-box":
-        usual_limit, iterations = black_box.BUDGETS[budget]
-        attack = replace(attack, until_d_max=False, max_iterations=iterations)
-    attack = replace(attack, per_channel=per_channel, window=window)
-    count, out = limit or usual_limit, out or Path("runs", f"{name}-{budget}")
+    require_choice("--budget", budget, capsattack.BUDGETS)
+    usual_limit, attack = (black_box.BUDGETS if name == "black-box" else capsattack.BUDGETS)[budget]
+    attack, out = replace(attack, per_channel=per_channel, window=window), out or Path("runs", f"{name}-{budget}")
     stored, picture = out / "summary.json", out / "capsattack.png"
     files = experiment_folder(out, stored.name, "{}.png")
     files.check(out / RECORDS_FILE, stored, *([picture] if name == "capsattack" else []))
     victims = open_victims(models or PAPER_MODELS, described)
-    samples = study.right_for_all(victims, load_for_each(victims, data, _OVERSAMPLING * count, seed), count, seed)
+    trial = Trial(victims, capsattack.right_for_all(victims, data, limit or usual_limit, seed), out, overwrite)
     announce_device()
-    if name == "black-box":
-        with files.writing():
-            compared = black_box.compare_attacks(victims, samples, attack, target, seed, out, overwrite)
-            comparison = {"models": compared, "queries": black_box.query_budget(attack)}
-            write_json(stored, comparison)
-        _print_comparison(comparison, as_json)
-        return
-
     with files.writing():
-        attacks = study.attack_all(victims, samples, attack, target, out, overwrite)
-        summaries = {model: study.summarise(own, attack.d_max) for model, own in attacks.items()}
-        comparisons = study.compare(attacks)
-        summary = {"models": summaries, "comparisons": comparisons}
-        write_json(stored, summary)
-        draw_attack_study(picture, attacks, attack.d_max)
+        if name == "black-box":
+            write_json(stored, summary := black_box.compare_attacks(trial, attack, target, seed))
+        else:
+            attacks = capsattack.attack_all(trial, attack, target)
+            summaries = {model: capsattack.summarise(own, attack.d_max) for model, own in attacks.items()}
+            write_json(stored, summary := {"models": summaries, "comparisons": capsattack.compare(attacks)})
+            draw_attack_study(picture, attacks, attack.d_max)
     if as_json:
-        display.print_json(summary | {"picture": str(picture)})
-        return
-    _print_summaries(summaries)
-    for pair in comparisons:
-        (first, second), (ahead, behind) = pair["models"], pair["fooled_at_smaller_d"]
-        counts = f"{first} on {ahead} images, {second} on {behind}"
-        display.print_line(f"Fooled at the smaller D: {counts} (sign test, p = {pair['p_value']:.2g}).")
-    examples = len(next(iter(attacks.values())))
-    display.print_line(
-        f"Images: {examples}. Iteration limit: {attack.max_iterations}. Intervals: 95%. Saved {picture}."
-    )
+        display.print_json(summary if name == "black-box" else summary | {"picture": str(picture)})
+    elif name == "black-box":
+        _print_comparison(summary)
+    else:
+        _print_study(summary)
+        counts = f"Images: {len(next(iter(attacks.values())))}. Iteration limit: {attack.max_iterations}."
+        display.print_line(f"{counts} Intervals: 95%. Saved {picture}.")
 
 
-def _print_comparison(summary: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        display.print_json(summary)
-        return
+def _print_comparison(summary: dict[str, Any]) -> None:
     styles = {"median_queries": ",.0f", "median_distance": ".0f", "median_l2": ".2f", "median_linf": ".3f"}
     rows = [
-        [model, title, _cell({"value": own["success"], "interval": own["success_interval"]}, ".0%")]
+        [model, title, _cell(".0%", own["success"], own["success_interval"])]
         + ["" if own[key] is None else format(own[key], style) for key, style in styles.items()]
         for model, attacks in summary["models"].items()
         for title, own in attacks.items()
@@ -115,20 +92,19 @@ def _print_comparison(summary: dict[str, Any], as_json: bool) -> None:
     display.print_line(f"Medians over the successes, with at most {summary['queries']:,} queries an image.")
 
 
-def _print_summaries(summaries: dict[str, dict[str, Any]]) -> None:
-    rows = [[title, *(_cell(own[key], style) for own in summaries.values())] for key, (title, style) in _ROWS.items()]
-    for channel in next(iter(summaries.values()))["survival"]:
-        rows.append(
-            [
-                f"Successes that survive {channel}",
-                *(_cell(own["survival"][channel], ".0%") for own in summaries.values()),
-            ]
-        )
-    display.print_table(["", *summaries], rows)
+def _print_study(summary: dict[str, Any]) -> None:
+    models = summary["models"]
+    rows = [[title, *(_cell(style, **own[key]) for own in models.values())] for key, (title, style) in _ROWS.items()]
+    for channel in next(iter(models.values()))["survival"]:
+        cells = (_cell(".0%", **own["survival"][channel]) for own in models.values())
+        rows.append([f"Successes that survive {channel}", *cells])
+    display.print_table(["", *models], rows)
+    for pair in summary["comparisons"]:
+        (first, second), (ahead, behind) = pair["models"], pair["fooled_at_smaller_d"]
+        counts = f"{first} on {ahead} images, {second} on {behind}"
+        display.print_line(f"Fooled at the smaller D: {counts} (sign test, p = {pair['p_value']:.2g}).")
 
 
-def _cell(figure: dict[str, Any], style: str) -> str:
-    value, low, high = (
-        "?" if number is None else format(number, style) for number in (figure["value"], *figure["interval"])
-    )
-    return "not reached" if figure["value"] is None else f"{value} ({low} to {high})"
+def _cell(style: str, value: float | None, interval: list[float | None]) -> str:
+    low, high = ("?" if end is None else format(end, style) for end in interval)
+    return "not reached" if value is None else f"{value:{style}} ({low} to {high})"

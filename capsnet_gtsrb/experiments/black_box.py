@@ -1,7 +1,6 @@
 """CapsAttack beside Square and SimBA, on the same images, targets and query budget."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from capsnet_gtsrb.attacks import perceptibility
 from capsnet_gtsrb.attacks.capsattack import CapsAttack
 from capsnet_gtsrb.attacks.square import Square
 from capsnet_gtsrb.data.images import to_inputs, to_levels
-from capsnet_gtsrb.experiments.samples import open_records
+from capsnet_gtsrb.experiments.samples import Trial
 from capsnet_gtsrb.viewing import bounded, probabilities_of
 from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.random_search import SimBA
@@ -20,8 +19,12 @@ from pc_adv.results.intervals import interval
 from pc_adv.threats.balls import LinfBall
 from pc_adv.victims.victim import Victim
 
-# Each budget's number of images and CapsAttack iterations, which decide the queries of all three.
-BUDGETS = {"smoke": (2, 1), "cpu": (20, 5), "paper": (86, 50)}
+# Each budget's number of images and CapsAttack, whose iterations decide the queries of all three.
+BUDGETS = {
+    "smoke": (2, CapsAttack(max_iterations=1)),
+    "cpu": (20, CapsAttack(max_iterations=5)),
+    "paper": (86, CapsAttack(max_iterations=50)),
+}
 _TITLES = ("CapsAttack", "Square", "SimBA")
 Rows = list[dict[str, Any]]
 
@@ -31,25 +34,17 @@ def query_budget(attack: CapsAttack, channels: int = 3) -> int:
     return 1 + attack.max_iterations * (2 * attack.candidates * channels + 1)
 
 
-def compare_attacks(
-    victims: dict[str, Victim],
-    samples: dict[str, Examples],
-    attack: CapsAttack,
-    target: str,
-    seed: int,
-    out: Path,
-    overwrite: bool,
-) -> dict[str, dict[str, Any]]:
-    """Each model's figures for each attack. Finished cells are kept in `out`."""
-    settings = {"experiment": "black-box", "attack": vars(attack), "target": target, "seed": seed}
-    records = open_records(out, victims, samples, overwrite, **settings)
+def compare_attacks(trial: Trial, attack: CapsAttack, target: str, seed: int) -> dict[str, Any]:
+    """Each model's figures for each attack, and the queries that an image may take."""
+    records = trial.open_records(experiment="black-box", attack=vars(attack), target=target, seed=seed)
     cells = {
-        f"{name}/{title}": partial(_attack_all, bounded(victim), samples[name], title, attack, target, seed)
-        for name, victim in victims.items()
+        f"{name}/{title}": partial(_attack_all, bounded(victim), trial.samples[name], title, attack, target, seed)
+        for name, victim in trial.victims.items()
         for title in _TITLES
     }
     records.fill("Attacking", cells)
-    return {name: {title: _summarise(records[f"{name}/{title}"]) for title in _TITLES} for name in victims}
+    models = {name: {title: _summarise(records[f"{name}/{title}"]) for title in _TITLES} for name in trial.victims}
+    return {"models": models, "queries": query_budget(attack)}
 
 
 def _attack_all(victim: Victim, sample: Examples, title: str, attack: CapsAttack, target: str, seed: int) -> Rows:
@@ -73,11 +68,7 @@ def _attack_all(victim: Victim, sample: Examples, title: str, attack: CapsAttack
 
 def _summarise(rows: Rows) -> dict[str, Any]:
     """The medians are over the successes, and None if there are none."""
-    won = [row for row in rows if row["success"]]
-    summary = {
-        "examples": len(rows),
-        "success": len(won) / len(rows),
-        "success_interval": interval(len(won), len(rows)),
-    }
+    won, count = [row for row in rows if row["success"]], len(rows)
+    summary = {"examples": count, "success": len(won) / count, "success_interval": interval(len(won), count)}
     keys = ("queries", "distance", "l2", "linf")
     return summary | {f"median_{key}": float(np.median([row[key] for row in won])) if won else None for key in keys}

@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from functools import partial
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from scipy import stats
 from capsnet_gtsrb.attacks import verdict
 from capsnet_gtsrb.attacks.capsattack import CapsAttack
 from capsnet_gtsrb.data.images import to_levels
-from capsnet_gtsrb.experiments.samples import open_records
+from capsnet_gtsrb.experiments.samples import Trial, load_for_each
 from capsnet_gtsrb.viewing import probabilities_of
 from pc_adv.data.examples import Examples
 from pc_adv.results.intervals import interval
@@ -26,22 +25,20 @@ BUDGETS = {
     "cpu": (86, CapsAttack()),
     "paper": (86, CapsAttack(until_d_max=True, max_iterations=200)),
 }
+_OVERSAMPLING = 3  # Enough to be left with the wanted number of images that every model gets right.
 Attacks = list[dict[str, Any]]
 
 
-def right_for_all(
-    victims: dict[str, Victim], samples: dict[str, Examples], limit: int, seed: int
-) -> dict[str, Examples]:
+def right_for_all(victims: dict[str, Victim], data: str, limit: int, seed: int) -> dict[str, Examples]:
     """Up to `limit` of the images that every model gets right, since only those can be attacked on equal terms."""
+    samples = load_for_each(victims, data, _OVERSAMPLING * limit, seed)
     right = [
         probabilities_of(victim, to_levels(samples[name].inputs())).argmax(axis=1) == samples[name].labels
         for name, victim in victims.items()
     ]
     eligible = np.flatnonzero(np.all(right, axis=0))
     if len(eligible) == 0:
-        raise InputError(
-            "No sampled image is classified correctly by all the models. Check `data` and the class names."
-        )
+        raise InputError("No sampled image is classified correctly by all models. Check `data` and the class names.")
     if len(eligible) < limit:
         log.warning(f"Only {len(eligible)} sampled images are classified correctly by all the models.")
     first = next(iter(samples.values()))
@@ -49,25 +46,18 @@ def right_for_all(
     return {name: sample.subset(chosen) for name, sample in samples.items()}
 
 
-def attack_all(
-    victims: dict[str, Victim],
-    samples: dict[str, Examples],
-    attack: CapsAttack,
-    target: str,
-    out: Path,
-    overwrite: bool,
-) -> dict[str, Attacks]:
-    """Attack every image on every model. Each finished attack is kept in `out`."""
-    settings = {"experiment": "capsattack", "attack": asdict(attack), "target": target}
-    records, indices = open_records(out, victims, samples, overwrite, **settings), next(iter(samples.values())).indices
-    images = {name: to_levels(sample.inputs()) for name, sample in samples.items()}
+def attack_all(trial: Trial, attack: CapsAttack, target: str) -> dict[str, Attacks]:
+    """Attack every image on every model."""
+    records = trial.open_records(experiment="capsattack", attack=asdict(attack), target=target)
+    indices = next(iter(trial.samples.values())).indices
+    images = {name: to_levels(sample.inputs()) for name, sample in trial.samples.items()}
     cells = {
         f"{name}/{index}": partial(_attack_one, victim, images[name][position], attack, target)
         for position, index in enumerate(indices)
-        for name, victim in victims.items()
+        for name, victim in trial.victims.items()
     }
     records.fill("Attacking", cells)
-    return {name: [records[f"{name}/{index}"] for index in indices] for name in victims}
+    return {name: [records[f"{name}/{index}"] for index in indices] for name in trial.victims}
 
 
 def _attack_one(victim: Victim, image: np.ndarray, attack: CapsAttack, target: str) -> dict[str, Any]:
@@ -86,18 +76,22 @@ def cost_of_success(attacks: Attacks, measure: str) -> np.ndarray:
     return np.array([min(values, default=np.inf) for values in firsts], float)
 
 
+def growth_of_d(attacks: Attacks) -> np.ndarray:
+    """Each attack's D per iteration."""
+    return np.array([one["history"][-1]["distance"] / one["history"][-1]["iteration"] for one in attacks])
+
+
 def summarise(attacks: Attacks, d_max: float) -> dict[str, Any]:
     """One model's figures, each as `{"value", "interval"}` at 95%. None stands for "beyond the attacks made"."""
     distances = cost_of_success(attacks, "distance")
-    ends = [one["history"][-1] for one in attacks]
-    succeeded = [one for one, end in zip(attacks, ends, strict=True) if end["label"] == one["target"]]
+    succeeded = [one for one in attacks if one["history"][-1]["label"] == one["target"]]
     return {
         "examples": len(attacks),
         "success": _share(np.isfinite(distances)),
         "success_within_d_max": _share(distances <= d_max),
         "median_distance": _median(distances),
         "median_queries": _median(cost_of_success(attacks, "queries")),
-        "median_distance_per_iteration": _median(np.array([end["distance"] / end["iteration"] for end in ends])),
+        "median_distance_per_iteration": _median(growth_of_d(attacks)),
         "survival": {name: _share(np.array([one["survives"][name] for one in succeeded])) for name in verdict.CHANNELS},
     }
 
@@ -122,8 +116,6 @@ def _median(values: np.ndarray) -> dict[str, Any]:
     """The interval is from order statistics, so failed attacks count as infinite and nothing is assumed normal."""
     ranked = np.concatenate([[0], np.sort(values), [np.inf]])
     rank = int(stats.binom.ppf(0.025, len(values), 0.5))
-    value, low, high = (
-        float(figure) if np.isfinite(figure) else None
-        for figure in (np.median(values), ranked[rank], ranked[-1 - rank])
-    )
+    figures = np.median(values), ranked[rank], ranked[-1 - rank]
+    value, low, high = (float(figure) if np.isfinite(figure) else None for figure in figures)
     return {"value": value, "interval": [low, high]}

@@ -1,5 +1,6 @@
 """The same test images for several models, which may differ in input size and class order."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,18 @@ def load_for_each(victims: dict[str, Victim], data: str | Path, limit: int | Non
     return {name: samples[shapes[name]].relabelled(victim.spec.class_names) for name, victim in victims.items()}
 
 
-def open_records(
-    out: Path, victims: dict[str, Victim], samples: dict[str, Examples], overwrite: bool, **settings: Any
-) -> Records:
-    """Those of an experiment on these models and images. Its first cell says where it ran."""
-    models = {name: {**victim.describe(), "data": samples[name].describe()} for name, victim in victims.items()}
-    records = Records(out, settings | {"models": models}, overwrite=overwrite)
-    records.cell("environment", lambda: {"versions": environment.versions(), "hardware": environment.hardware()})
-    return records
+@dataclass(frozen=True)
+class Trial:
+    """The models by name, each one's sample, and the folder in which an experiment keeps what it has finished."""
+
+    victims: dict[str, Victim]
+    samples: dict[str, Examples]
+    out: Path
+    overwrite: bool
+
+    def open_records(self, **settings: Any) -> Records:
+        """The first cell says where it ran."""
+        models = {name: {**own.describe(), "data": self.samples[name].describe()} for name, own in self.victims.items()}
+        records = Records(self.out, settings | {"models": models}, overwrite=self.overwrite)
+        records.cell("environment", lambda: {"versions": environment.versions(), "hardware": environment.hardware()})
+        return records

@@ -1,4 +1,4 @@
-"""Figures of CapsAttack on one image, after the paper's Figures 6 to 10."""
+"""What an attack did to a few images, and CapsAttack on one, after the paper's Figures 6 to 10."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +12,32 @@ from matplotlib.ticker import MaxNLocator
 from capsnet_gtsrb.attacks.capsattack import Trace
 from capsnet_gtsrb.attacks.verdict import milestones
 from capsnet_gtsrb.figures import panels
+from pc_adv.data.examples import Examples
 from pc_adv.results.descriptions import answer_name
-from pc_adv.results.pictures import CLEAN, FOOLED, HELD, class_caption, save_figure
+from pc_adv.results.pictures import CLEAN, FOOLED, HELD, attack_title, class_caption, save_figure
 
 _BAR_CLASSES = 5
+
+
+def attack_figure(examples: Examples, images: np.ndarray, answers: np.ndarray, settings: dict[str, Any]) -> Figure:
+    """Each clean image, the attacked one under the model's answer, and their difference."""
+    low, high = settings["model"]["bounds"]
+    figure = Figure(figsize=(max(2 * len(examples) + 0.4, 7), 6.8), layout="constrained")
+    figure.suptitle(attack_title(settings), parse_math=False)
+    grid = figure.subplots(3, len(examples), squeeze=False)
+    columns = zip(grid.T, examples.inputs(), examples.labels, images, answers, strict=True)
+    for column, clean, label, attacked, answer in columns:
+        truth, given = (class_caption(own, answer_name(own, examples.class_names)) for own in (label, answer))
+        caption = f"{'still' if answer == label else 'fooled:'} {given}"
+        clean, attacked = (np.clip((image - low) / (high - low), 0, 1) for image in (clean, attacked))
+        if settings.get("reading", {}).get("bgr"):
+            clean, attacked = clean[..., ::-1], attacked[..., ::-1]
+        panels.show_image(column[0], clean, panels.plain(truth, 22), CLEAN)
+        panels.show_image(column[1], attacked, panels.plain(caption, 22), HELD if answer == label else FOOLED)
+        panels.show_image(column[2], panels.magnified_change(clean, attacked))
+    for axes, title in zip(grid[:, 0], ("Clean", "Attacked", "Difference, magnified"), strict=True):
+        axes.set_ylabel(title)
+    return figure
 
 
 def draw_attack(path: Path, trace: Trace, report: dict[str, Any], class_names: Sequence[str] | None) -> None:
@@ -23,10 +45,8 @@ def draw_attack(path: Path, trace: Trace, report: dict[str, Any], class_names: S
     d_max, clean, final = report["settings"]["attack"]["d_max"], trace.iterates[0], trace.iterates[-1]
     figure = Figure(figsize=(12.5, 7.6), layout="constrained")
     outcome = "succeeded" if report["success"] else "failed"
-    title = (
-        f"CapsAttack on {report['model']} {outcome}: {report['iterations']} iterations, {report['queries']:,} queries"
-    )
-    figure.suptitle(panels.plain(title, 120))
+    cost = f"{report['iterations']} iterations, {report['queries']:,} queries"
+    figure.suptitle(panels.plain(f"CapsAttack on {report['model']} {outcome}: {cost}", 120))
     top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     original, adversarial, difference = top.subplots(1, 3)
     before, after = (class_caption(report[f"{at}_label"], report[f"{at}_name"]) for at in ("original", "final"))
@@ -56,11 +76,8 @@ def draw_comparison(path: Path, traces: dict[str, Trace], d_max: float) -> None:
 
 def _draw_probabilities(axes: Axes, trace: Trace, d_max: float, class_names: Sequence[str] | None) -> None:
     reached, final = milestones(trace, d_max), trace.iterates[-1]
-    moments = {
-        "Start": trace.iterates[0],
-        "First misclassification": reached["first_misclassification"],
-        "At D_MAX": reached["at_d_max"],
-    }
+    fooled, at_d_max = reached["first_misclassification"], reached["at_d_max"]
+    moments = {"Start": trace.iterates[0], "First misclassification": fooled, "At D_MAX": at_d_max}
     shown = {title: iterate for title, iterate in moments.items() if iterate}
     if all(iterate is not final for iterate in shown.values()):
         shown["End"] = final

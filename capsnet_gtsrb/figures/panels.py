@@ -44,7 +44,5 @@ def model_legend(axes: Axes, names: Iterable[str]) -> None:
 def mark_d_max(axes: Axes, d_max: float, *, vertical: bool) -> None:
     (axes.axvline if vertical else axes.axhline)(d_max, color="grey", linestyle=":", linewidth=1)
     frame = axes.get_xaxis_transform() if vertical else axes.get_yaxis_transform()
-    position = (d_max, 0.02) if vertical else (0.98, d_max)
-    axes.text(
-        *position, "D_MAX ", transform=frame, color="grey", fontsize=8, ha="right", va="bottom" if vertical else "top"
-    )
+    x, y, side = (d_max, 0.02, "bottom") if vertical else (0.98, d_max, "top")
+    axes.text(x, y, "D_MAX ", transform=frame, color="grey", fontsize=8, ha="right", va=side)

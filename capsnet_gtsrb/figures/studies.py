@@ -8,16 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from capsnet_gtsrb.experiments.capsattack import Attacks, cost_of_success
+from capsnet_gtsrb.experiments.capsattack import Attacks, cost_of_success, growth_of_d
 from capsnet_gtsrb.figures import panels
 from pc_adv.results.intervals import interval
 from pc_adv.results.pictures import FOOLED, HELD, class_caption, save_figure
 
-_AMOUNT_TITLES = {
-    "rotation": "Rotation, degrees anticlockwise",
-    "shift": "Shift, pixels right and down",
-    "zoom": "Zoom",
-}
+_AMOUNTS = {"rotation": "Rotation, degrees anticlockwise", "shift": "Shift, pixels right and down", "zoom": "Zoom"}
 
 
 def draw_views(path: Path, views: dict[str, np.ndarray], answers: dict[str, list[dict[str, Any]]]) -> None:
@@ -41,9 +37,9 @@ def draw_accuracy_curves(path: Path, rows: list[dict[str, Any]]) -> None:
     """Accuracy against the amount of each transform."""
     figure = Figure(figsize=(12, 4), layout="constrained")
     figure.suptitle(f"Accuracy on {rows[0]['examples']:,} test images, with 95% intervals")
-    grid = figure.subplots(1, len(_AMOUNT_TITLES), sharey=True)
+    grid = figure.subplots(1, len(_AMOUNTS), sharey=True)
     models = list(dict.fromkeys(row["model"] for row in rows))
-    for axes, (kind, title) in zip(grid, _AMOUNT_TITLES.items(), strict=True):
+    for axes, (kind, title) in zip(grid, _AMOUNTS.items(), strict=True):
         for number, model in enumerate(models):
             own = [row for row in rows if (row["model"], row["transform"]) == (model, kind)]
             amounts, colour = [row["amount"] for row in own], panels.model_colour(number)
@@ -71,12 +67,8 @@ def draw_attack_study(path: Path, attacks: dict[str, Attacks], d_max: float) -> 
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     panels.model_legend(by_queries, attacks)
     panels.mark_d_max(by_distance, d_max, vertical=True)
-    rates = [
-        [one["history"][-1]["distance"] / one["history"][-1]["iteration"] for one in own] for own in attacks.values()
-    ]
-    growth.boxplot(
-        rates, tick_labels=[panels.plain(name[-28:], 14) for name in attacks], medianprops={"color": "black"}
-    )
+    names = [panels.plain(name[-28:], 14) for name in attacks]
+    growth.boxplot(list(map(growth_of_d, attacks.values())), tick_labels=names, medianprops={"color": "black"})
     growth.set(ylabel="D per iteration, by image", ylim=(0, None))
     save_figure(figure, path)
 

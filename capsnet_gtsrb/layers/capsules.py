@@ -51,9 +51,6 @@ class PrimaryCapsules(keras.layers.Layer):
         grid = self.convolution(features)
         return squash(ops.reshape(grid, (-1, grid.shape[1] * grid.shape[2] * self.types, self.units)))
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "types": self.types, "units": self.units}
-
 
 @keras.saving.register_keras_serializable("capsnet_gtsrb")
 class ClassCapsules(keras.layers.Layer):
@@ -123,6 +120,3 @@ class ClassCapsules(keras.layers.Layer):
         # The library's softmax would transpose all of this to bring the classes last.
         weights = ops.exp(agreements - ops.stop_gradient(ops.max(agreements, axis=0)))
         return weights * (self.classes / ops.sum(weights, axis=0))
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "classes": self.classes, "units": self.units, "iterations": self.iterations}

@@ -69,6 +69,3 @@ class LocalEqualisation(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*input_shape[:3], 1)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "radius": self.radius}

@@ -49,9 +49,8 @@ class CapsuleProbes:
         self.second_kernel, self.second_bias = primary.convolution.get_weights()
         self.stride, self.types, self.size = primary.convolution.strides[0], primary.types, primary.units
         self.iterations = classes.iterations
-        by_cell = np.asarray(classes.transforms.value).reshape(
-            classes.classes, classes.units, self.size, -1, self.types
-        )
+        transforms = np.asarray(classes.transforms.value)
+        by_cell = transforms.reshape(*transforms.shape[:3], -1, self.types)
         # `[cells, classes, units, size * types]`
         self.transforms = np.moveaxis(by_cell, 3, 0).reshape(-1, classes.classes, classes.units, self.size * self.types)
 

@@ -42,13 +42,9 @@ class SignClassifier(keras.Model):
         return {}
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "trainable": self.trainable,
-            "classes": list(self.class_names) if self.class_names else self.class_count,
-            "initialisation": self.initialisation,
-            **self.options(),
-        }
+        classes = list(self.class_names) if self.class_names else self.class_count
+        own = {"classes": classes, "initialisation": self.initialisation, **self.options()}
+        return {"name": self.name, "trainable": self.trainable, **own}
 
 
 def original_initializer() -> keras.Initializer:

@@ -44,9 +44,5 @@ class CloudClassifier(keras.Model):
         return {"backbone": self.backbone}
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "trainable": self.trainable,
-            "classes": list(self.class_names) if self.class_names else self.class_count,
-            "points": self.points,
-        }
+        classes = list(self.class_names) if self.class_names else self.class_count
+        return {"name": self.name, "trainable": self.trainable, "classes": classes, "points": self.points}

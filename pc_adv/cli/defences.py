@@ -38,26 +38,18 @@ def train_upsampler(
     check_batch(batch_size, patch_points or points // 8 or 1, "--batch-size, --points or --patch-points")
     check_batch(USUAL_BATCH, points)
     runner.start_backend()
-    from pc_adv.clouds.training import upsampler
+    from pc_adv.clouds.training.upsampler import UpsamplerRecipe, train_upsampler
 
     splits = pc_adv.load_splits(data, points=points, up=up and up.lower(), variant=variant)
     training, test = (examples.cropped(slice(None), slice(3)) for examples in splits)
-    recipe = upsampler.UpsamplerRecipe(
-        ratio=ratio,
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        patch_points=patch_points or max(8 * ratio, training.shape[0] // 8),
-        seed=seed,
-    )
-    folder, card = upsampler.train_upsampler(training, test.sample(limit, seed), recipe, out, overwrite)
-    if as_json:
-        display.print_json(card | {"run": str(folder)})
-        return
-    display.print_line(
+    patches = {"ratio": ratio, "patch_points": patch_points or max(8 * ratio, training.shape[0] // 8)}
+    recipe = UpsamplerRecipe(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, seed=seed, **patches)
+    folder, card = train_upsampler(training, test.sample(limit, seed), recipe, out, overwrite)
+    in_words = (
         f"Chamfer distance to {card['chamfer_examples']:,} whole test clouds: {card['chamfer_distance']:.2e} "
         f"after upsampling, {card['chamfer_distance_of_input']:.2e} before. Stored in {folder}."
     )
+    display.print_either(as_json, card | {"run": str(folder)}, in_words)
 
 
 def defend(

@@ -32,7 +32,7 @@ ARCHITECTURE = {
 }
 RECIPE_CHANGES = {"epochs": 8, "learning_rate": 5e-3, "coarse_share": 0.0}
 _PLAIN, _ADVERSARIAL = "Plain training", "Adversarial training"
-_REAL_COMMAND = "pc-adv train --data modelnet40 --pooling max"
+_HOW_ATTACKED = ("name", "objective", "threat", "epsilon", "jitter")  # All that sets the twins' recipes apart.
 
 
 def run_demo(
@@ -54,9 +54,7 @@ def run_demo(
     log.info("No --data was given, so this is a demo on synthetic shapes.")
     jobs = {_ADVERSARIAL if recipe.epsilon else _PLAIN: (recipe, out, overwrite)}
     if recipe.epsilon:
-        plain = {
-            name: getattr(get_recipe("plain"), name) for name in ("name", "objective", "threat", "epsilon", "jitter")
-        }
+        plain = {name: getattr(get_recipe("plain"), name) for name in _HOW_ATTACKED}
         jobs[_PLAIN] = (replace(recipe, **plain), twin, True)
 
     threat = threat_for_testing(recipe, training)
@@ -72,11 +70,9 @@ def run_demo(
     titles = sorted(jobs, reverse=True)
     both_right = np.all([result.clean_predictions == result.labels for result in results.values()], axis=0)
     shown = test.subset(one_of_each_class(test.labels, both_right))
-    rows = []
+    rows, batch = [], (shown.inputs(), shown.labels)
     for title in titles:
-        outcome = run_attack(
-            PGD(), victims[title], threat, shown.inputs(), shown.labels, seed=recipe.seed, indices=shown.indices
-        )
+        outcome = run_attack(PGD(), victims[title], threat, *batch, seed=recipe.seed, indices=shown.indices)
         rows.append(Row(f"Attacked after\n{title.lower()}", outcome.adversarial, outcome.predictions))
     headline = results[titles[-1]]
     files.claim(picture)
@@ -89,7 +85,7 @@ def run_demo(
         display.print_accuracies({title: results[title].summary() for title in titles})
         display.print_line(f"Clean and adversarial clouds: {picture}")
         display.print_line("These shapes are synthetic, and the figures say nothing about real data. For that, run:")
-        display.print_line(f"  {_REAL_COMMAND}")
+        display.print_line("  pc-adv train --data modelnet40 --pooling max")
 
 
 def _implied(run: RunFolder, twin: RunFolder) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """`pc-adv predict`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -9,24 +9,15 @@ from pc_adv.commands import options, runner
 from pc_adv.commands.predictions import classify_files
 from pc_adv.support.terminal import log
 
-if TYPE_CHECKING:
-    import numpy as np
+_FILES = "OFF, PLY, OBJ, STL, glTF, PCD, LAS, LAZ, BIN, NPY or text tables."
+_UP = "The files' vertical axis: y, z, x, -y and so on. By default y, or z if the model is surer."
 
 
 def predict(
     *,
     model: options.Model,
-    files: Annotated[
-        list[str],
-        typer.Argument(metavar="FILE...", help="OFF, PLY, OBJ, STL, glTF, PCD, LAS, LAZ, BIN, NPY or text tables."),
-    ],
-    up: Annotated[
-        str | None,
-        typer.Option(
-            metavar="AXIS",
-            help="The files' vertical axis: y, z, x, -y and so on. By default y, or z if the model is surer.",
-        ),
-    ] = None,
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help=_FILES)],
+    up: Annotated[str | None, typer.Option(metavar="AXIS", help=_UP)] = None,
     rescale: Annotated[bool, typer.Option(help="Centre each cloud, and scale it to a radius of 1.")] = True,
     points: Annotated[int | None, typer.Option(min=2, help="Points to sample. By default the model's own.")] = None,
     seed: options.Seed = 0,
@@ -53,7 +44,7 @@ def predict(
     require_points(count)
     request: dict[str, Any] = {"seed": seed, "fill": fixed_points is not None, "columns": columns_taken(victim) or 3}
 
-    def read(file: str) -> list[tuple["np.ndarray", dict[str, Any]]]:
+    def read(file: str) -> list[tuple[Any, dict[str, Any]]]:
         cloud = pc_adv.read_cloud(file, count, **request)
         if cloud.dropped:
             log.info(f"{file}: dropped {cloud.dropped:,} NaN or infinite points.")

@@ -30,6 +30,7 @@ class SingleScaleNetwork(CloudClassifier):
         self.head = Head((512, 256), self.class_count, dropout=0.5)
         self.layer3.build((None, None, 3 + LOCAL_WIDTH))
         self.head.build((None, 1024))
+        self.built = True
 
     def local_features(self, points: Tensor, training: bool = False) -> Tensors:
         """The second level's centres, `[batch, 128, 3]`, and their features, `[batch, 128, 256]`."""
@@ -72,10 +73,6 @@ class PointNet2(SingleScaleNetwork):
     """
 
     backbone = "pointnet2"
-
-    def __init__(self, classes: int | Sequence[str], *, points: int = 1024, **kwargs: Any) -> None:
-        super().__init__(classes, points=points, **kwargs)
-        self.built = True
 
     def call(self, points: Tensor, training: bool = False) -> Tensor:
         local = ops.concatenate(self.local_features(points, training), axis=-1)

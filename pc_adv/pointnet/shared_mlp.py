@@ -22,9 +22,8 @@ class SharedMLP(keras.layers.Layer):
     def __init__(self, widths: Sequence[int], *, normalised: bool = True) -> None:
         super().__init__()
         self.widths, self.normalised = tuple(widths), normalised
-        self.blocks: list[Any] = [
-            (PointNetLayer if normalised else keras.layers.Dense)(width, "relu") for width in widths
-        ]
+        block = PointNetLayer if normalised else keras.layers.Dense
+        self.blocks: list[Any] = [block(width, "relu") for width in widths]
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         for block, width in zip(self.blocks, (input_shape[-1], *self.widths), strict=False):

@@ -94,11 +94,5 @@ class DeepSymPooling(Pooling):
         return input_shape[0], input_shape[-1] * self.features
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "points": self.points,
-            "widths": list(self.widths),
-            "features": self.features,
-            "remap": self.remap,
-            "output_relu": self.output_relu,
-        }
+        sizes = {"points": self.points, "widths": list(self.widths), "features": self.features}
+        return {**super().get_config(), **sizes, "remap": self.remap, "output_relu": self.output_relu}

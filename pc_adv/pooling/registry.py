@@ -4,24 +4,20 @@ from typing import Any
 
 import keras
 
-from pc_adv.pooling.attention import AttentionPooling, GatedAttentionPooling, PMAPooling
-from pc_adv.pooling.deepsym import DeepSymPooling
-from pc_adv.pooling.fixed import MaxPooling, MedianPooling, SumPooling
-from pc_adv.pooling.fspool import FSPooling
-from pc_adv.pooling.softpool import SoftPooling
+from pc_adv import pooling
 from pc_adv.support.errors import InputError
 from pc_adv.support.plugins import build_layer, import_object
 
 POOLINGS: dict[str, type[keras.layers.Layer]] = {
-    "max": MaxPooling,
-    "sum": SumPooling,
-    "median": MedianPooling,
-    "att": AttentionPooling,
-    "att-gate": GatedAttentionPooling,
-    "pma": PMAPooling,
-    "fspool": FSPooling,
-    "softpool": SoftPooling,
-    "deepsym": DeepSymPooling,
+    "max": pooling.MaxPooling,
+    "sum": pooling.SumPooling,
+    "median": pooling.MedianPooling,
+    "att": pooling.AttentionPooling,
+    "att-gate": pooling.GatedAttentionPooling,
+    "pma": pooling.PMAPooling,
+    "fspool": pooling.FSPooling,
+    "softpool": pooling.SoftPooling,
+    "deepsym": pooling.DeepSymPooling,
 }
 
 

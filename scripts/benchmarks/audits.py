@@ -98,12 +98,8 @@ def _audit_peak(model: str, data: str, limit: int) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         found = package.audit(victim, examples, threat, quick=True, out=folder)
         stored = sum(path.stat().st_size for path in Path(folder).iterdir())
-    return [
-        f"{len(examples):,}",
-        f"{found.robust_accuracy:.1%}",
-        f"{1000 * peak_gigabytes():.0f}",
-        f"{stored / 1e6:.0f}",
-    ]
+    megabytes = (f"{size:.0f}" for size in (1000 * peak_gigabytes(), stored / 1e6))
+    return [f"{len(examples):,}", f"{found.robust_accuracy:.1%}", *megabytes]
 
 
 def audit_memory(model: str, data: Data) -> None:

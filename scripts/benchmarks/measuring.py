@@ -6,21 +6,11 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 Job = Callable[[], Any]
-_SIDE = 1536
-PRODUCT_FLOPS = 2 * _SIDE**3
-
-
-def large_products() -> list[Job]:
-    """The same product in NumPy and in TensorFlow. The faster one gives the rate that a floor assumes."""
-    square = np.ones((_SIDE, _SIDE), "float32")
-    return [partial(np.matmul, square, square), partial(tf.matmul, *[tf.constant(square)] * 2)]
 
 
 def timed(job: Job) -> tuple[Any, float]:

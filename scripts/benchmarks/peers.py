@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-import pc_adv
+from pc_adv import Victim
 
 with warnings.catch_warnings(action="ignore"):  # About frameworks that are not installed.
     import art
@@ -23,44 +23,23 @@ VERSIONS = f"Foolbox {foolbox.__version__}, ART {art.__version__}"
 _NO_BOUNDS = (-1000.0, 1000.0)  # Foolbox needs some. No cloud comes near these.
 
 
-def foolbox_pgd(
-    victim: pc_adv.Victim, inputs: np.ndarray, labels: np.ndarray, epsilon: float, steps: int
-) -> np.ndarray:
+def foolbox_pgd(victim: Victim, inputs: np.ndarray, labels: np.ndarray, epsilon: float, steps: int) -> np.ndarray:
     """The inputs after Foolbox's L-infinity PGD, with the paper's step."""
     model = foolbox.TensorFlowModel(partial(victim.model, training=False), bounds=victim.spec.bounds or _NO_BOUNDS)
     attack = foolbox.attacks.LinfPGD(steps=steps, rel_stepsize=0.1)
     return np.asarray(attack.run(model, tf.constant(inputs), tf.constant(labels), epsilon=epsilon))
 
 
-def art_pgd(victim: pc_adv.Victim, inputs: np.ndarray, labels: np.ndarray, epsilon: float, steps: int) -> np.ndarray:
-    """The inputs after ART's."""
-    attack = ProjectedGradientDescent(
-        _art_model(victim, inputs),
-        eps=epsilon,
-        eps_step=epsilon / 10,
-        max_iter=steps,
-        batch_size=len(inputs),
-        verbose=False,
-    )
-    return np.asarray(attack.generate(inputs, labels))
-
-
-def art_apgd(victim: pc_adv.Victim, inputs: np.ndarray, labels: np.ndarray, epsilon: float, steps: int) -> np.ndarray:
-    """The inputs after one run of ART's APGD on the cross-entropy, with its paper's first step."""
-    attack = AutoProjectedGradientDescent(
-        _art_model(victim, inputs),
-        eps=epsilon,
-        eps_step=2 * epsilon,
-        max_iter=steps,
-        nb_random_init=1,
-        batch_size=len(inputs),
-        loss_type="cross_entropy",
-        verbose=False,
-    )
-    return np.asarray(attack.generate(inputs, labels))
-
-
-def _art_model(victim: pc_adv.Victim, inputs: np.ndarray) -> Any:
+def _with_art(
+    kind: Any, relative_step: float, victim: Victim, inputs: np.ndarray, labels: np.ndarray, epsilon: float, steps: int
+) -> np.ndarray:
     model: Any = victim.model
     loss = keras.losses.CategoricalCrossentropy(from_logits=True)
-    return TensorFlowV2Classifier(model, model.class_count, inputs.shape[1:], loss, clip_values=victim.spec.bounds)
+    wrapped = TensorFlowV2Classifier(model, model.class_count, inputs.shape[1:], loss, clip_values=victim.spec.bounds)
+    sizes = {"eps": epsilon, "eps_step": relative_step * epsilon, "max_iter": steps, "batch_size": len(inputs)}
+    return np.asarray(kind(wrapped, **sizes, verbose=False).generate(inputs, labels))
+
+
+# The same with ART's PGD, and with one run of its APGD on the cross-entropy, which has its paper's first step.
+art_pgd = partial(_with_art, ProjectedGradientDescent, 0.1)
+art_apgd = partial(_with_art, partial(AutoProjectedGradientDescent, nb_random_init=1, loss_type="cross_entropy"), 2)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from capsnet_gtsrb.figures import evaluation
+from capsnet_gtsrb.figures import attack
 from pc_adv import Examples, InputError, LinfBall
 from pc_adv.clouds.pictures import Row, attack_figure
 from pc_adv.results.fonts import can_draw, drawable
@@ -39,7 +39,7 @@ def test_any_name_is_drawn_without_a_warning(domain, caplog):
     if domain == "clouds":
         figure = attack_figure(examples, [Row("Attacked", inputs, labels)], "点云")
     else:
-        figure = evaluation.attack_figure(examples, inputs, labels, settings)
+        figure = attack.attack_figure(examples, inputs, labels, settings)
     with warnings.catch_warnings(action="error"):
         save_figure(figure, Path("figure.png"))
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
