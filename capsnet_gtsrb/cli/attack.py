@@ -54,7 +54,7 @@ def attack(
     An attack that fails is reported as such, with exit status 0. If it is stopped, the same command resumes it.
     """
     require_memory(2 * (search.window or 0) ** 2, f"A window of {search.window} pixels a side", "--window")
-    step = options.parse_amount("--delta", search.delta)
+    chosen: dict[str, Any] = asdict(search) | {"delta": options.parse_amount("--delta", search.delta)}
     photo_or_drawing(image, crop, (1, 1, 3))  # A bad file should not wait for the models.
     runner.start_backend()
     from capsnet_gtsrb.attacks import verdict
@@ -64,7 +64,7 @@ def attack(
     from capsnet_gtsrb.viewing import image_shape
     from pc_adv.backend.environment import announce_device
 
-    settings = CapsAttack(**asdict(search) | {"delta": step})
+    settings = CapsAttack(**chosen)
     victims = open_victims(models or ["capsnet"], described)
     images = {name: photo_or_drawing(image, crop, image_shape(victim)) for name, victim in victims.items()}
     for name, victim in victims.items():  # One model's objection should not come after another's whole attack.

@@ -97,7 +97,7 @@ def speed(models: Models = None, points: int = 1024, batch_size: int = 16, steps
     for name in models or _MODELS:
         victim = pc_adv.Victim(model := _untrained(name, points))
         arguments = (victim, clouds, victim.predictions(clouds), _HARMLESS.epsilon, steps)
-        jobs = [_our_steps(victim, clouds, steps), partial(peers.foolbox_pgd, *arguments)]
+        jobs: list[Job] = [_our_steps(victim, clouds, steps), partial(peers.foolbox_pgd, *arguments)]
         jobs += [partial(peers.art_pgd, *arguments), _our_steps(victim.searching_in(lower), clouds, steps)]
         (*attacks, update), rate = _seconds_and_rate([*jobs, _update(_untrained(name, points), clouds)], rounds)
         ours, foolbox, art, halved = (1000 * seconds / steps / len(clouds) for seconds in attacks)

@@ -9,6 +9,7 @@ import pytest
 
 import pc_adv.pooling
 from pc_adv.pooling.base import Pooling
+from pc_adv.pooling.dense_block import DenseBlock
 from pc_adv.pooling.registry import POOLINGS, describe_pooling, make_pooling
 from tests.helpers import disturb, normal, outputs_and_gradients, small_pooling
 
@@ -22,7 +23,9 @@ def test_every_pooling_is_registered_and_exported():
     ]
     classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
     layers = {cls for cls in classes if issubclass(cls, keras.Layer) and cls.__module__.startswith(package.__name__)}
-    assert layers - {Pooling} == set(POOLINGS.values()) == {getattr(package, name) for name in package.__all__}
+    assert (
+        layers - {Pooling, DenseBlock} == set(POOLINGS.values()) == {getattr(package, name) for name in package.__all__}
+    )
     assert list(POOLINGS) == "max sum median att att-gate pma fspool softpool deepsym".split()
 
 

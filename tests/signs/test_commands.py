@@ -67,7 +67,9 @@ def test_attack_compares_models(command, files):
 
 
 def test_capsattack_square_and_simba_share_one_query_budget(command, files):
-    flags = ["reproduce", "black-box", "--data", "numbered", "--budget", "smoke", "--model", "small.keras"]
+    for number, (image, label) in enumerate(zip(*stripes(12), strict=True)):
+        write_image(Path(f"faint/{label}/{number}.png"), 110 + image // 20)  # So that Square can reach its target.
+    flags = ["reproduce", "black-box", "--data", "faint", "--budget", "smoke", "--model", "small.keras"]
     summary = json.loads(command(*flags, "--out", "out", "--json").out)
     cells = json.loads(Path("out/records.json").read_text())["cells"]
     assert list(summary["models"]["small.keras"]) == ["CapsAttack", "Square", "SimBA"]
@@ -186,7 +188,7 @@ def test_a_small_capsulenet_learns_and_resumes(name, changes):
         ("attack --model large.keras --target fifth", "only 3 classes"),
         ("attack --model large.keras --window 4", "must be odd"),
         ("attack --model large.keras --delta 25", "between 1/255 and 1"),
-        ("attack --model large.keras --d-max nan", "d_max must be a finite"),
+        ("attack --model large.keras --d-max nan", "--d-max must be a finite"),
         ("attack --model large.keras --out photo.png", "cannot use photo.png"),
         ("attack --model pointnet-max-at", "pc-adv|not images"),
         ("affine --model large.keras --zoom 0", "zoom above 0"),
