@@ -121,7 +121,7 @@ def check_pooling(pooling: keras.layers.Layer, points: int = 64) -> None:
 def _almost_fooled(inputs: np.ndarray, *, has_gradient: bool = True) -> tuple[Victim, np.ndarray]:
     """A linear model of two classes, with all these inputs just on the side of the first, and their labels."""
     flat = inputs.reshape(len(inputs), -1).astype(np.float64)
-    slope = np.random.default_rng(0).normal(size=flat.shape[1])
+    slope = np.random.default_rng(0).laplace(size=flat.shape[1])
     slope -= np.linalg.lstsq(flat, flat @ slope)[0]
     dense = keras.layers.Dense(2)
     model = keras.Sequential([keras.Input(inputs.shape[1:]), keras.layers.Flatten(), dense])

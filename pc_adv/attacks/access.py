@@ -37,6 +37,15 @@ class Access:
         """The share of the logits' spread by which a search must lead, for the pass that judges it to agree."""
         return 0.05 if self.passes.abilities.is_random else 1e-3 if self.precision == "float32" else 0.02
 
+    def is_won(self, lead: Tensor, logits: Tensor) -> Tensor:
+        """Whether a search may stop: it is clearly ahead, or has left the model with no answer.
+
+        On a random model no lead is clear, since the vote that judges the attack may well overturn it.
+        """
+        highest, share = ops.max(logits, axis=-1), np.inf if self.passes.abilities.is_random else self.clear_margin
+        unanswered = ops.logical_or(ops.any(ops.isnan(logits), axis=-1), highest == np.inf)
+        return ops.logical_or(lead > share * (highest - ops.min(logits, axis=-1)), unanswered)
+
     def run_compiled(self, key: Hashable, function: Callable[..., Any], *arrays: np.ndarray) -> Any:
         """Run `function` on a batch. It is compiled once for this `key`, this attacker and these shapes."""
         return self.passes.run_compiled((key, self._key, self.passes.abilities.is_random), function, *arrays)

@@ -13,7 +13,7 @@ from keras import ops
 from pc_adv import backend
 from pc_adv.attacks.access import Access
 from pc_adv.attacks.base import Attack
-from pc_adv.attacks.losses import ANY_CLASS, LOSSES, Loss, LossName, is_clear, margin
+from pc_adv.attacks.losses import ANY_CLASS, LOSSES, Loss, LossName, margin
 from pc_adv.attacks.tasks import Task
 from pc_adv.backend import Tensor, Tensors
 from pc_adv.backend.static_shapes import by_row
@@ -153,7 +153,7 @@ class GradientAttack(Attack):
             *state, clean, classes, aims = rest
             logits, *following = step(state, passes, clean, classes, aims)
             lead = sign * margin(logits, classes)
-            fooled = is_clear(lead, logits, access.clear_margin)
+            fooled = access.is_won(lead, logits)
             closer = ops.logical_or(lead > record, fooled)
             best = ops.where(by_row(closer, best), state[0], best)
             return best, ops.where(closer, lead, record), passes + 1, fooled, *following

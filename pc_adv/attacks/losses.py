@@ -52,13 +52,6 @@ def margin(logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Ten
     return ops.max(others, axis=-1) - true
 
 
-def is_clear(lead: Tensor, logits: Tensor, share: float) -> Tensor:
-    """Whether an attack is ahead by that share of the logits' spread, or has left the model with no answer."""
-    highest = ops.max(logits, axis=-1)
-    unanswered = ops.logical_or(ops.any(ops.isnan(logits), axis=-1), highest == float("inf"))
-    return ops.logical_or(lead > share * (highest - ops.min(logits, axis=-1)), unanswered)
-
-
 def difference_of_logits_ratio(logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Tensor:
     """DLR (Croce and Hein, 2020), in its targeted form: the margin over the top logit's lead on the third and fourth.
 

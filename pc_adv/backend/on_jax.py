@@ -10,34 +10,8 @@ import jax
 import keras
 import numpy as np
 
-from pc_adv.backend.static_shapes import Tensor, Tensors, padded, sparse_product, update_rows
+from pc_adv.backend.static_shapes import Tensor, Tensors, padded, sparse_product, update_rows  # noqa: F401
 from pc_adv.support.errors import InputError
-
-__all__ = [
-    "Replicas",
-    "StepTrainer",
-    "call_numpy",
-    "compile_for_batches",
-    "compiles_training",
-    "device_names",
-    "distribution_scope",
-    "full_precision",
-    "fused",
-    "input_gradient",
-    "map_pieces",
-    "never_eager",
-    "pools_by_maximum",
-    "random_normal",
-    "random_uniform",
-    "relaxed",
-    "sparse_product",
-    "tuned_for_cpu",
-    "update_rows",
-    "uses_xla",
-    "versions",
-    "with_gradient",
-    "with_shape",
-]
 
 
 def versions() -> dict[str, str]:

@@ -11,37 +11,14 @@ import tensorflow as tf
 
 from pc_adv.backend import static_shapes
 from pc_adv.backend.static_shapes import Tensor, Tensors
-from pc_adv.backend.tf_activations import last_activation
-from pc_adv.backend.tf_relaxation import pools_by_maximum, relaxed
-from pc_adv.backend.tf_replicas import Replicas, StepTrainer, compiles_training, distribution_scope
+from pc_adv.backend.tf_activations import last_activation as last_activation
+from pc_adv.backend.tf_relaxation import pools_by_maximum as pools_by_maximum
+from pc_adv.backend.tf_relaxation import relaxed as relaxed
+from pc_adv.backend.tf_replicas import Replicas as Replicas
+from pc_adv.backend.tf_replicas import StepTrainer as StepTrainer
+from pc_adv.backend.tf_replicas import compiles_training as compiles_training
+from pc_adv.backend.tf_replicas import distribution_scope as distribution_scope
 from pc_adv.support import processor
-
-__all__ = [
-    "Replicas",
-    "StepTrainer",
-    "call_numpy",
-    "compile_for_batches",
-    "compiles_training",
-    "device_names",
-    "distribution_scope",
-    "full_precision",
-    "fused",
-    "input_gradient",
-    "last_activation",
-    "map_pieces",
-    "never_eager",
-    "pools_by_maximum",
-    "random_normal",
-    "random_uniform",
-    "relaxed",
-    "sparse_product",
-    "tuned_for_cpu",
-    "update_rows",
-    "uses_xla",
-    "versions",
-    "with_gradient",
-    "with_shape",
-]
 
 
 def versions() -> dict[str, str]:

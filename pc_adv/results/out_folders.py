@@ -14,7 +14,7 @@ LIST_FILE = ".pc-adv-files.json"
 
 
 class OutFolder:
-    """The `--out` of a command.
+    """The `out` of a command.
 
     Args:
         implied: Glob patterns for what the folder's record says is ours. They count while it has no list.

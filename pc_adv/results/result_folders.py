@@ -1,4 +1,4 @@
-"""The `--out` of an evaluation or an audit. Only the files that we wrote there are ever replaced."""
+"""The `out` of an evaluation or an audit. Only the files that we wrote there are ever replaced."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
