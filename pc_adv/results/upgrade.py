@@ -6,7 +6,10 @@ from typing import Any
 from pc_adv.results.intervals import interval_of
 
 _RECIPE_DEFAULTS = {"precision": "float32", "update": "adam", "smooth": False, "sprint": False, "threat": None}
-_TITLES = {"patches": "Patch search", "square": "Square", "drop": "Saliency", "add": "Copied points under PGD"}
+_TITLES = {"patches": "Patch search", "square": "Square", "simba": "SimBA", "evolution": "Evolution"}
+_TITLES |= {"drop": "Saliency in {steps} rounds", "add": "Copied points under PGD-{steps}"}
+_TITLES |= {"adv": "PGD-{steps} on Equation 6, {rounds} values of beta", "gather": "PGD-{steps} on the gather loss"}
+_TITLES |= {"cw": "C&W-{steps} with {rounds} values of lambda"}
 _BULK = ("per_example", "cells")
 
 
@@ -23,7 +26,8 @@ def upgrade(node: Any) -> Any:
     if node.keys() >= {"norm", "epsilon"} or node.keys() >= {"kind", "count"}:
         return _threat(node)
     if "name" in node and node.keys() & {"steps", "queries"}:
-        title = _TITLES.get(node["name"], node["name"].upper()) + (f"-{node['steps']}" if "steps" in node else "")
+        usual = node["name"].upper() + "-{steps}" * ("steps" in node)
+        title = _TITLES.get(node.get("objective", node["name"]), usual).format(**node)
         return {key: value for key, value in node.items() if (key, value) != ("target_rank", None)} | {"title": title}
     if node.keys() >= {"attacks", "curve", "quick"}:
         stages = [{"name": None, "needs_gradient": "steps" in attack} for attack in node["attacks"]]
@@ -33,7 +37,11 @@ def upgrade(node: Any) -> Any:
     if node.keys() >= {"domain", "model", "data"}:
         return node | {"measurements": [*_measurements(node, ""), *_measurements(node, "rotated_")]}
     if "per_example" in node:
-        return {"files": ["result.json", *_files_beside(node["settings"])]} | node
+        return {
+            "files": ["result.json", *_files_beside(node["settings"])],
+            **node,
+            "per_example": dict(node["per_example"]),
+        }
     if "iterates" in node:
         return {"settings": node["settings"], "cells": {str(row["iteration"]): row for row in node["iterates"]}}
     return node | {"suite_version": 1} if node.get("experiment") == "claims" else node
