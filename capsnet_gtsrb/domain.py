@@ -1,6 +1,5 @@
 """What the shared commands know of images, and the audit of a sign classifier."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,16 +16,13 @@ from pc_adv.auditing.run import run_audit
 from pc_adv.auditing.suites import Suite
 from pc_adv.data.examples import Examples
 from pc_adv.threats.base import Threat
-from pc_adv.victims.adapter import Adapter
-from pc_adv.victims.victim import Victim, as_victim
+from pc_adv.victims.victim import AnyModel, as_victim
 
 
 def _explain(settings: dict[str, Any]) -> str:
     epsilon, (low, high) = settings["threat"]["epsilon"], settings["model"]["bounds"]
     if settings["threat"]["norm"] == "inf":
-        change = (
-            f"Every colour value of every pixel may change by up to {255 * epsilon / (high - low):.3g} of 255 levels."
-        )
+        change = f"Each colour of each pixel may change by up to {255 * epsilon / (high - low):.3g} of 255 levels."
     else:
         change = f"An image may change by {epsilon:.4g} in all (the root of its values' squared changes' sum)."
     return f"{change} Values stay between {low:g} and {high:g}, and the main figure does not round them."
@@ -49,9 +45,7 @@ def get_suite(name: str = "standard") -> Suite:
     return SIGNS.suite(name)
 
 
-def audit(
-    model: Victim | Adapter | Callable[..., Any], examples: Examples, threat: Threat | None = None, **options: Any
-) -> Audit:
+def audit(model: AnyModel, examples: Examples, threat: Threat | None = None, **options: Any) -> Audit:
     """As `pc_adv.audit`, for images, and in batches of 64.
 
     By default the images are brought to the range that suits the model, and each value may change by 8/255 of it.

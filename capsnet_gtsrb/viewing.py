@@ -1,8 +1,6 @@
 """Showing 8-bit images to any victim, whatever its input size and range."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -10,13 +8,12 @@ from capsnet_gtsrb.data.images import SIGN_SHAPE, to_inputs
 from pc_adv import backend
 from pc_adv.support.errors import InputError
 from pc_adv.victims.abilities import Probes
-from pc_adv.victims.adapter import Adapter
-from pc_adv.victims.victim import Victim, as_victim
+from pc_adv.victims.victim import AnyModel, Victim, as_victim
 
 BATCH_SIZE = 100  # Enough to keep the CapsuleNet's 140 MB of weights busy, and its activations under 1 GB.
 
 
-def bounded(model: Victim | Adapter | Callable[..., Any]) -> Victim:
+def bounded(model: AnyModel) -> Victim:
     """The model as a victim, whose inputs lie in [0, 1] unless it says otherwise."""
     victim = as_victim(model)
     return victim.declaring(bounds=victim.spec.bounds or (0.0, 1.0))

@@ -1,6 +1,6 @@
 """What earlier releases offered and stored. These lists and the files in `stored` only ever grow.
 
-Commit 02f5dab wrote `stored/1/02f5dab` by way of `stored/write.py`. The files beside that folder are of the same format.
+Commit 02f5dab wrote `stored/1/02f5dab` by way of `stored/write.py`. The files beside it are of the same format.
 """
 
 import json
@@ -267,8 +267,10 @@ def test_shards_of_an_earlier_suite_are_not_mixed_with_new_ones(released):
 
 @pytest.mark.parametrize("name", ["table3", "capsattack", "black-box", "affine"])
 def test_an_experiment_reports_its_stored_cells_and_measures_nothing(released, monkeypatch, name):
-    monkeypatch.setattr("pc_adv.results.records.write_json", None)
+    stored, written = raw(WRITTEN / name / "records.json")["cells"], []
+    monkeypatch.setattr("pc_adv.results.records.write_json", lambda _, content, **__: written.extend(content["cells"]))
     released(name)
+    assert set(written) <= {"environment", *stored}
     if name == "table3":
         assert Path("table3/table3.csv").read_text() == (WRITTEN / "table3/table3.csv").read_text()
     else:

@@ -56,6 +56,9 @@ def test_a_faulty_threat(members, message):
         conformance.check_threat(variant(Tilt, **members), CLOUDS)
 
 
+FRESH = np.random.default_rng(0)
+
+
 def best_of(task, draw):
     tries = [draw(number) for number in range(20)]
     return np.array(tries)[np.argmax([task.margins(own) for own in tries], axis=0), np.arange(len(task.labels))]
@@ -67,7 +70,7 @@ def best_of(task, draw):
         (lambda task: task.start(), "fool a linear model"),
         (lambda task: task.start()[0], "shape"),
         (lambda task: task.start() + np.sign(task.gradient(task.start())), "needs_gradient"),
-        (lambda task: best_of(task, lambda _: task.start() + np.random.default_rng().normal(size=3)), "task.seeds"),
+        (lambda task: best_of(task, lambda _: task.start() + FRESH.normal(size=task.inputs.shape) / 50), "task.seeds"),
         (lambda task: best_of(task, lambda seed: task.start() + normal(*task.inputs.shape, seed=seed)), "alone"),
     ],
 )
@@ -81,7 +84,7 @@ def test_a_faulty_attack(search, message):
     [
         (lambda inputs: inputs + np.random.default_rng().normal(size=(8, 3)), "freeze the noise"),
         (lambda inputs: np.sort(inputs, axis=1), "is_differentiable = False"),
-        (lambda inputs: inputs - ops.mean(inputs, axis=0), "rest of its batch"),
+        (lambda inputs: inputs * (1 + ops.std(inputs, axis=0)) + ops.std(inputs, axis=0), "rest of its batch"),
         (ops.stop_gradient, "points uphill"),
     ],
 )

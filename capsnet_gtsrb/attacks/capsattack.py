@@ -108,9 +108,9 @@ class CapsAttack(Attack):
         victim, found = task.access.victim, task.start()
         low, high = victim.spec.bounds or (0, 1)
         reach = math.floor(255 * task.threat.epsilon / (high - low) + 1e-3)
-        targets = Goal("second").among(victim.logits(task.inputs), None) if task.targets is None else task.targets
-        for row, image in enumerate(to_levels((task.inputs - low) / (high - low))):
-            for last in self._iterates(victim, image, int(targets[row]), reach):
+        clean = probabilities_of(victim, images := to_levels((task.inputs - low) / (high - low)))
+        for row, target in enumerate(Goal("second").among(clean, None) if task.targets is None else task.targets):
+            for last in self._iterates(victim, images[row], clean[row], int(target), reach):
                 if task.targets is None and last.label != task.labels[row]:
                     break
             found[row], task.queries[row] = to_inputs(last.image, (low, high)), last.queries
@@ -136,31 +136,38 @@ class CapsAttack(Attack):
             raise InputError(
                 f"CapsAttack takes one uint8 image, [height, width, channels], not {image.dtype} {image.shape}."
             )
-        label, iterates = choose_target(target, victim, image), []
-        for iterate in self._iterates(victim, image, label, 255, earlier):
+        (clean,) = probabilities_of(victim, image[None])
+        label, iterates = choose_target(target, clean, victim.spec.class_names), []
+        for iterate in self._iterates(victim, image, clean, label, 255, earlier):
             iterates.append(iterate)
             if iterate.iteration > len(earlier):
                 on_iterate(iterate)
         return Trace(label, iterates)
 
     def _iterates(
-        self, victim: Victim, image: np.ndarray, target: int, reach: int, earlier: Sequence[Iterate] = ()
+        self,
+        victim: Victim,
+        image: np.ndarray,
+        clean: np.ndarray,
+        target: int,
+        reach: int,
+        earlier: Sequence[Iterate] = (),
     ) -> Iterator[Iterate]:
-        """From the clean image on. No value moves by more than `reach` levels."""
+        """From the image on, whose probabilities are `clean`. No value moves by more than `reach` levels."""
 
-        def looked_at(iteration: int, changed: np.ndarray, queries: int) -> Iterate:
-            (answer,) = probabilities_of(victim, changed[None])
+        def looked_at(iteration: int, changed: np.ndarray, answer: np.ndarray, queries: int) -> Iterate:
             distance = perceptibility.distance(image, changed, self.window)
             return Iterate(iteration, changed, answer, gap(answer, target), distance, queries + 1)
 
         levels = max(1, round(255 * self.delta if self.delta else int(image.max()) / 10))
         limits = np.clip(image.ravel() + np.array([[-reach], [reach]]), 0, 255)
         probe, probes = probes_of(victim), 2 * min(self.candidates * image.shape[-1], image.size)
-        yield from (iterates := [looked_at(0, image, 0), *earlier])
+        yield from (iterates := [looked_at(0, image, clean, 0), *earlier])
         last = iterates[-1]
         while not self._is_finished(last, target):
             changed = self._step(probe, last, target, levels, limits)
-            yield (last := looked_at(last.iteration + 1, changed, last.queries + probes))
+            (answer,) = probabilities_of(victim, changed[None])
+            yield (last := looked_at(last.iteration + 1, changed, answer, last.queries + probes))
 
     def _is_finished(self, last: Iterate, target: int) -> bool:
         goes_on = self.until_d_max and last.distance < self.d_max
@@ -202,10 +209,9 @@ def _gap_plus_one(probabilities: np.ndarray, target: int) -> np.ndarray:
     return np.asarray(2 * probabilities[..., target] + others[..., :-1].sum(axis=-1))
 
 
-def choose_target(target: str | int, victim: Victim, image: np.ndarray) -> int:
-    """The label that `target` means for a uint8 image."""
-    probabilities, names = probabilities_of(victim, image[None]), victim.spec.class_names
-    label = int(Goal(target).among(probabilities, names)[0])
+def choose_target(target: str | int, probabilities: np.ndarray, names: Sequence[str] | None) -> int:
+    """The label that `target` means for an image with these probabilities."""
+    label = int(Goal(target).among(probabilities[None], names)[0])
     if label == probabilities.argmax():
         raise InputError(f"The model already sees {answer_name(label, names)} in the image. Choose another target.")
     return label

@@ -61,14 +61,14 @@ def attack(
     from capsnet_gtsrb.attacks.capsattack import CapsAttack, choose_target
     from capsnet_gtsrb.attacks.progress import PROGRESS_FILE, run_resumably
     from capsnet_gtsrb.figures.attack import draw_attack, draw_comparison
-    from capsnet_gtsrb.viewing import image_shape
+    from capsnet_gtsrb.viewing import image_shape, probabilities_of
     from pc_adv.backend.environment import announce_device
 
     settings = CapsAttack(**chosen)
     victims = open_victims(models or ["capsnet"], described)
     images = {name: photo_or_drawing(image, crop, image_shape(victim)) for name, victim in victims.items()}
     for name, victim in victims.items():  # One model's objection should not come after another's whole attack.
-        choose_target(target, victim, images[name])
+        choose_target(target, probabilities_of(victim, images[name][None])[0], victim.spec.class_names)
     restarts = overwrite or (False if out else None)  # In a folder that we choose, another attack has been given up.
     usual = numbered_names(Path("runs", "attack"))
     out = out or next(path for path in usual if not path.exists() or any(path.rglob(PROGRESS_FILE)))

@@ -4,21 +4,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import numpy as np
 import typer
 
+import pc_adv
 from pc_adv.commands import options
 from pc_adv.commands.problems import DataFlags
 from pc_adv.results.checkpoints import shipped_folders
 from pc_adv.support.errors import InputError
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from pc_adv.data.examples import Examples
-    from pc_adv.threats.base import Threat
-    from pc_adv.victims.victim import Victim
 
 DATA_HELP = (
     "gtsrb (downloaded once); a folder in its official or Kaggle layout, with Udacity's pickles or with one "
@@ -26,9 +21,7 @@ DATA_HELP = (
 )
 PAPER_MODELS = ("capsnet", "vgg", "lenet")
 
-Crop = Annotated[
-    str | None, typer.Option(metavar="LEFT,TOP,RIGHT,BOTTOM", help="The sign's box, in pixels of the upright photo.")
-]
+Crop = Annotated[str | None, typer.Option(metavar="LEFT,TOP,RIGHT,BOTTOM", help="The sign's box in the upright photo.")]
 Photo = Annotated[
     Path | None,
     typer.Option("--image", metavar="FILE", help="JPEG, PNG, WebP, PPM, BMP, GIF or TIFF. By default a drawn sign."),
@@ -38,9 +31,7 @@ Models = Annotated[
     typer.Option("--model", metavar="MODEL", help=options.MODEL_HELP + " Repeat it to compare."),
 ]
 PerChannel = Annotated[bool, typer.Option("--per-channel", help="Change V values in each channel.")]
-Window = Annotated[
-    int | None, typer.Option(help="Take deviations from a square of this odd side. By default the whole image.")
-]
+Window = Annotated[int | None, typer.Option(help="The odd side of a square for deviations. By default the image.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,13 +46,15 @@ class SignData(DataFlags):
         typer.Option("--bgr/--rgb", show_default=False, help="The model's order of colours. By default what suits it."),
     ] = None
 
-    def load(self, victim: "Victim", described: options.ModelFlags) -> tuple["Victim", "Examples"]:
+    def load(self, victim: "pc_adv.Victim", described: options.ModelFlags) -> tuple["pc_adv.Victim", "pc_adv.Examples"]:
         from capsnet_gtsrb.fitting import load_for
 
         insist = not options.given(bounds=described.bounds, data_range=self.data_range, bgr=self.bgr)
         return load_for(victim, self.data, data_range=self.data_range, bgr=self.bgr, insist=insist)
 
-    def ball(self, victim: "Victim", examples: "Examples", norm: str, size: options.Size | None) -> "Threat":
+    def ball(
+        self, victim: "pc_adv.Victim", examples: "pc_adv.Examples", norm: str, size: options.Size | None
+    ) -> "pc_adv.Threat":
         from capsnet_gtsrb.training.recipes import usual_ball
 
         reading = examples.reading
@@ -78,13 +71,13 @@ def parse_crop(text: str | None) -> tuple[int, int, int, int] | None:
     return int(box[1]), int(box[2]), int(box[3]), int(box[4])
 
 
-def open_victims(models: Sequence[str], described: options.ModelFlags) -> dict[str, "Victim"]:
+def open_victims(models: Sequence[str], described: options.ModelFlags) -> dict[str, "pc_adv.Victim"]:
     """Each `--model`'s victim. The flags that describe a model leave the shipped ones as they are."""
     plain = options.ModelFlags(program=described.program)
     return {model: (plain if model in shipped_folders() else described).open(model) for model in dict.fromkeys(models)}
 
 
-def photo_or_drawing(image: Path | None, crop: str | None, shape: tuple[int, ...]) -> "np.ndarray":
+def photo_or_drawing(image: Path | None, crop: str | None, shape: tuple[int, ...]) -> np.ndarray:
     """The 8-bit image that `--image` and `--crop` mean."""
     from capsnet_gtsrb.data.drawn import draw_speed_limit
     from capsnet_gtsrb.data.images import read_image

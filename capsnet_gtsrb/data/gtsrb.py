@@ -50,9 +50,7 @@ def list_official(roots: Sequence[Path], split: str) -> Listing:
     beside = (place / _TEST_LABELS for place in (folder, *folder.resolve().parents[:3]))
     table = next((path for path in beside if path.is_file()), None) or _find(roots, _TEST_LABELS)
     if table is None:
-        raise InputError(
-            f"The test labels, {_TEST_LABELS}, are missing. Unpack GTSRB_Final_Test_GT.zip into {roots[0]}."
-        )
+        raise InputError(f"The labels, {_TEST_LABELS}, are missing. Unpack GTSRB_Final_Test_GT.zip into {roots[0]}.")
     return read_label_table(table, folder)
 
 

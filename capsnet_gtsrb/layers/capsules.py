@@ -81,9 +81,7 @@ class ClassCapsules(keras.layers.Layer):
         self.input_spec = keras.layers.InputSpec(shape=(None, inputs, size))
         # With the input capsules last, a class's slice is contiguous and coefficients broadcast along rows.
         shape = (self.classes, self.units, size, inputs)
-        self.transforms = self.add_weight(
-            shape=shape, initializer=keras.initializers.RandomNormal(0, 0.01), name="transforms"
-        )
+        self.transforms = self.add_weight(shape, keras.initializers.RandomNormal(0, 0.01), name="transforms")
 
     def votes(self, capsules: Tensor) -> Tensor:
         """Each input capsule's prediction of each class capsule, `[batch, inputs, classes, units]`."""

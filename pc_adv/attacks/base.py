@@ -37,7 +37,7 @@ class Attack(Plugin, ABC):
         """Refuse a model or a threat that this attack cannot serve."""
         title, threat = self.describe()["title"], task.threat
         if self.threats and not isinstance(threat, self.threats):
-            raise InputError(f"{title} needs {self.threats.__name__} as its threat, not {threat}.")
+            raise InputError(f"{title} needs {self.threats.__name__} as its `threat`, not {threat}.")
         if not (self.threats or threat.is_continuous):
             raise InputError(f"{title} cannot search {threat}, which has attacks of its own.")
         if self.needs_gradient and not task.access.victim.abilities.gradient:

@@ -75,6 +75,5 @@ class NES(GradientEstimation):
     def _steps(self, space: Space) -> Generator[np.ndarray, np.ndarray, None]:
         estimate = yield np.zeros(())
         while True:
-            estimate = (
-                yield np.asarray(space.threat.direction(estimate[None]))[0] * space.threat.epsilon / (space.unit or 1)
-            )
+            step = np.asarray(space.threat.direction(estimate[None]))[0]
+            estimate = yield step * space.threat.epsilon / (space.unit or 1)

@@ -138,9 +138,7 @@ class RandomSearch(QueryAttack):
             chosen = random.random(best.shape) < 1 / 2 ** np.searchsorted(_HALVINGS, (number / self.queries) ** 2)
             chosen.flat[random.integers(best.size)] = True
             # Beyond the limits, so that clipping often lands on them.
-            new = (
-                best + 0.1 * random.standard_normal(best.shape) if number % 2 else random.uniform(-1.5, 1.5, best.shape)
-            )
+            new = best + random.normal(0, 0.1, best.shape) if number % 2 else random.uniform(-1.5, 1.5, best.shape)
             trial = np.where(chosen, new.clip(-1, 1), best)
             (loss,) = yield space.unit * trial[None]
             if loss >= record:

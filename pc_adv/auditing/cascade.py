@@ -69,16 +69,13 @@ class Cascade:
     def describe(self) -> dict[str, Any]:
         stages = [{"name": stage.name, "needs_gradient": stage.attack.needs_gradient} for stage in self.stages]
         suite = {"name": self.suite.name, "version": self.suite.version, "stages": stages, "skipped": self.skipped}
-        others, radii = self.other_threats.items(), sorted(self._resized)
+        others = self.other_threats.items()
+        radii = {"radii": sorted(self._resized), "unbounded_radius": self.unbounded_radius}
         return {
             "threat": self.threat.describe(),
             "suite": suite | {"is_weak": self.is_weak},
             "attacks": [stage.attack.describe() for stage in self.stages],
-            "curve": {
-                "attack": self.curve_attack.describe(),
-                "radii": radii,
-                "unbounded_radius": self.unbounded_radius,
-            },
+            "curve": {"attack": self.curve_attack.describe(), **radii},
             "other_threats": {name: {"attack": a.describe(), "threat": t.describe()} for name, (a, t) in others},
             "quick": self.suite.is_quick,
         }

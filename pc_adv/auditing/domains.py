@@ -17,13 +17,12 @@ from pc_adv.attacks.random_search import Evolution, RandomSearch, RegionSearch, 
 from pc_adv.auditing.suites import Suite, built_in_suite
 from pc_adv.data.examples import Examples
 from pc_adv.results.pictures import one_of_each_class
-from pc_adv.results.result import ADVERSARIAL_FILE, Result
+from pc_adv.results.result import ADVERSARIAL_FILE, CleanRows, Result
 from pc_adv.support.plugins import build_plugin
 from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
 
-CleanRows = Callable[[np.ndarray], np.ndarray]  # From ascending positions in a result to those clean inputs.
 OtherThreats = dict[str, tuple[Attack, Threat]]
 
 ATTACKS: dict[str, Attack] = {

@@ -124,20 +124,13 @@ def _classes(result: Result, class_names: Sequence[str] | None) -> Rows:
     name = partial(answer_name, class_names=class_names)
     rows: Rows = []
     for label in np.unique(result.labels).tolist():
-        clean, attacked = (
-            answers[result.labels == label] for answers in (result.clean_predictions, result.adversarial_predictions)
-        )
+        own = result.labels == label
+        clean, attacked = result.clean_predictions[own], result.adversarial_predictions[own]
         others, counts = np.unique(attacked[(clean == label) & (attacked != label)], return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[:3]
-        rows.append(
-            {
-                "label": label,
-                "name": name(label),
-                "examples": len(clean),
-                "clean_accuracy": float(np.mean(clean == label)),
-            }
-            | _accuracy(attacked == label)
-            | {"turns_into": [{"name": name(others[i]), "examples": int(counts[i])} for i in commonest]}
-        )
+        turns_into = [{"name": name(others[i]), "examples": int(counts[i])} for i in commonest]
+        accuracies = {"clean_accuracy": float(np.mean(clean == label)), **_accuracy(attacked == label)}
+        row = {"label": label, "name": name(label), "examples": len(clean)}
+        rows.append(row | accuracies | {"turns_into": turns_into})
     # By the interval's upper end, so that one unlucky example does not make its class the weakest.
     return sorted(rows, key=lambda row: row["robust_interval"][1])

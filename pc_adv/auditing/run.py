@@ -8,7 +8,7 @@ from pathlib import Path
 from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.running import make_task
 from pc_adv.auditing.cascade import Cascade
-from pc_adv.auditing.domains import CleanRows, Domain
+from pc_adv.auditing.domains import Domain
 from pc_adv.auditing.findings import Evidence
 from pc_adv.auditing.outcome import Audit, summarise
 from pc_adv.auditing.report import write_report
@@ -19,7 +19,7 @@ from pc_adv.evaluation.inspection import Inspection, inspect
 from pc_adv.evaluation.readings import settled
 from pc_adv.results.formats import parsed
 from pc_adv.results.parts import Parts, Shard
-from pc_adv.results.result import ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, RESULT_FILE
+from pc_adv.results.result import ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, RESULT_FILE, CleanRows
 from pc_adv.results.result_folders import ResultFolder, other_threat_file
 from pc_adv.support.errors import InputError, require_number
 from pc_adv.threats.balls import NORMS

@@ -99,13 +99,12 @@ def built_in_suite(name: str, region_search: type[RegionSearch], surrogates: Seq
         return [*stages, Stage(SPSA(queries=estimates), when=_doubts)]
 
     # A few parameters, such as angles, have many local optima, which a random search covers and a gradient does not.
-    stages = [Stage(RandomSearch(queries=1000 if is_full else 200), when=_is_no_ball)]
+    budgets = (200, 1000) if is_full else (200,)
+    stages = [Stage(RandomSearch(queries=queries), when=_is_no_ball) for queries in budgets]
     stages += [Stage(replace(ANNEALED, steps=10)), *other_passes(30)]
     stages += [
         Stage(replace(aimed, steps=30, targets=2, surrogate="smooth"), when=_both(_has_choice, _having("smooth"))),
-        Stage(
-            replace(aimed, steps=30, targets=2), when=_both(_has_choice, lambda *given: not _having("smooth")(*given))
-        ),
+        Stage(replace(aimed, steps=30, targets=2), when=_both(_has_choice, _has_no_smooth_pass)),
         Stage(ANNEALED),
     ]
     if is_full:
@@ -118,7 +117,7 @@ def built_in_suite(name: str, region_search: type[RegionSearch], surrogates: Seq
             Stage(PGD()),
             Stage(replace(ANNEALED, steps=300)),
         ]
-    for queries in (200, 1000) if is_full else (200,):
+    for queries in budgets:
         stages.append(Stage(region_search(queries=queries), when=_both(_is_ball, lambda seen, _: seen.is_white_box)))
     return Suite(name, VERSION, [*stages, *scores_only(1000, 500), *(scores_only(5000, 2000) if is_full else ())])
 
@@ -129,6 +128,10 @@ def _both(first: Condition, second: Condition) -> Condition:
 
 def _having(surrogate: str) -> Condition:
     return lambda seen, _: surrogate in seen.surrogates
+
+
+def _has_no_smooth_pass(seen: Inspection, _: Threat) -> bool:
+    return "smooth" not in seen.surrogates
 
 
 def _has_choice(seen: Inspection, _: Threat) -> bool:

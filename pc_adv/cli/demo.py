@@ -24,12 +24,7 @@ from pc_adv.training.folder import RunFolder
 from pc_adv.victims.victim import Victim
 
 POINTS = 256
-ARCHITECTURE = {
-    "pooling": "deepsym",
-    "pooling_options": {"widths": [32, 8]},
-    "widths": [32, 64],
-    "head_widths": [64],
-}
+ARCHITECTURE = {"pooling": "deepsym", "pooling_options": {"widths": [32, 8]}, "widths": [32, 64], "head_widths": [64]}
 RECIPE_CHANGES = {"epochs": 8, "learning_rate": 5e-3, "coarse_share": 0.0}
 _PLAIN, _ADVERSARIAL = "Plain training", "Adversarial training"
 _HOW_ATTACKED = ("name", "objective", "threat", "epsilon", "jitter")  # All that sets the twins' recipes apart.

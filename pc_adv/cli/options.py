@@ -1,28 +1,21 @@
 """Flags that say which clouds to use."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import pc_adv
 from pc_adv.commands.options import ModelFlags, Size, given
 from pc_adv.commands.problems import DataFlags
 from pc_adv.support.errors import InputError
-
-if TYPE_CHECKING:
-    from pc_adv.attacks.base import Attack
-    from pc_adv.data.examples import Examples
-    from pc_adv.threats.base import Threat
-    from pc_adv.victims.victim import Victim
 
 DATA_HELP = (
     "modelnet40 or modelnet10 (downloaded once), shapes (synthetic), a folder in a published layout or with "
     "one subfolder for each class, or an .h5 or .npz file with data and label."
 )
 TestData = Annotated[str, typer.Option(help=DATA_HELP + " Its test split is used, or all of it if it has none.")]
-Points = Annotated[
-    int | None, typer.Option(min=2, help="Points a cloud. By default the model's own; all, for a lone file.")
-]
+Points = Annotated[int | None, typer.Option(min=2, help="Points a cloud. By default the model's; all of a lone file.")]
 FolderUp = Annotated[
     str | None,
     typer.Option(metavar="AXIS", help="The data's vertical axis: z for Princeton's meshes, else y, by default."),
@@ -53,30 +46,30 @@ class CloudData(DataFlags):
         ),
     ] = None
     variant: Variant = None
-    rotate: Annotated[bool, typer.Option("--rotate", help="First turn each cloud about the vertical, at random.")] = (
-        False
-    )
-    count: Annotated[int | None, typer.Option(min=1, help="For evaluate's drop and add. By default a twentieth.")] = (
-        None
-    )
+    rotate: Annotated[bool, typer.Option("--rotate", help="First turn each cloud to a random heading.")] = False
+    count: Annotated[int | None, typer.Option(min=1, help="Points to drop or add. By default a twentieth.")] = None
 
-    def load(self, victim: "Victim", described: ModelFlags) -> tuple["Victim", "Examples"]:
+    def load(self, victim: "pc_adv.Victim", described: ModelFlags) -> tuple["pc_adv.Victim", "pc_adv.Examples"]:
         from pc_adv.clouds.fitting import load_for
 
         frame: dict[str, Any] = {"up": self.up and self.up.lower(), "rescale": self.rescale}
         return load_for(victim, self.data, points=self.points, variant=self.variant, **frame, insist=not given(**frame))
 
-    def ball(self, victim: "Victim", examples: "Examples", norm: str, size: Size | None) -> "Threat":
+    def ball(
+        self, victim: "pc_adv.Victim", examples: "pc_adv.Examples", norm: str, size: Size | None
+    ) -> "pc_adv.Threat":
         from pc_adv.clouds.fitting import coordinate_ball, radius_for
 
         return coordinate_ball(norm, radius_for(examples, size and size.amount), examples.shape[1])
 
-    def varied(self, examples: "Examples", seed: int) -> "Examples":
+    def varied(self, examples: "pc_adv.Examples", seed: int) -> "pc_adv.Examples":
         from pc_adv.clouds.fitting import rotated
 
         return rotated(examples, seed) if self.rotate else examples
 
-    def threat_for(self, attack: "Attack | None", threat: "Threat", examples: "Examples") -> "Threat":
+    def threat_for(
+        self, attack: "pc_adv.Attack | None", threat: "pc_adv.Threat", examples: "pc_adv.Examples"
+    ) -> "pc_adv.Threat":
         from pc_adv.clouds.attacks.point_count import AddedPoints, DroppedPoints, usual_count
 
         count, wanted = self.count or usual_count(examples.shape[0]), attack and attack.threats

@@ -31,9 +31,7 @@ class CloudTraining(TrainingFlags):
     widths: Annotated[str | None, typer.Option(metavar="N,N", help="The point layers', for the backbone's own.")] = None
     head_widths: Annotated[str | None, typer.Option(metavar="N,N", help="The same for the head.")] = None
     points: Annotated[int | None, typer.Option(min=2, help="By default 1024 a cloud; all, for a lone file.")] = None
-    rotate: Annotated[
-        bool | None, typer.Option("--rotate/--no-rotate", help="Turn clouds about the vertical." + FROM_RECIPE)
-    ] = None
+    rotate: Annotated[bool | None, typer.Option("--rotate/--no-rotate", help="Random headings." + FROM_RECIPE)] = None
     up: FolderUp = None
     variant: Variant = None
     attack_limit: options.AttackLimit = None
@@ -49,11 +47,7 @@ class CloudTraining(TrainingFlags):
         check_widths([width for own in self.sizes.values() for width in own])
         if has_start and self.data is None:
             raise InputError("--from needs --data to train on.")
-        return {
-            "backbone": self.backbone,
-            "pooling": self.pooling,
-            "pooling_options": self.pooling_options,
-        } | self.sizes
+        return {name: getattr(self, name) for name in ("backbone", "pooling", "pooling_options")} | self.sizes
 
     def recipes(self) -> Collection[str]:
         from pc_adv.clouds.training.recipes import RECIPES
@@ -77,27 +71,21 @@ class CloudTraining(TrainingFlags):
             fixed_points, columns = cloud_shape(model)
             points = fixed_points or points or (None if Path(str(self.data)).is_file() else model.spec.points)
         else:
-            usual, chosen = (
-                demo.ARCHITECTURE if is_demo else stored.get("model", {}),
-                _parse_options(self.pooling_options),
-            )
+            usual = demo.ARCHITECTURE if is_demo else stored.get("model", {})
+            chosen = _parse_options(self.pooling_options)
             architecture = choose_architecture(usual, self.backbone, self.pooling, chosen, **self.sizes)
             build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.
         reading: dict[str, Any] = {"up": self.up and self.up.lower(), "variant": self.variant, "columns": columns}
         splits = pc_adv.load_splits(self.data or "shapes", points=self.points or points, **reading)
         training, test = (examples.cropped(slice(None), slice(columns)) for examples in splits)
         if self.points and training.shape[0] < self.points:
-            raise InputError(
-                f"--points is {self.points}, but {self.data} has only {training.shape[0]} a cloud. Lower it."
-            )
+            raise InputError(f"{self.data} has only {training.shape[0]} points a cloud. Lower --points.")
         recipe = recipe if request.size or stored else recipe.sized_for(training)
         if is_demo:
             demo.run_demo(architecture, training, test, recipe, as_json=request.as_json, **request.run)
             return None
         with devices:
-            model = model or pc_adv.Victim(
-                build_classifier(architecture, training.classes, training.shape[0], recipe.seed)
-            )
+            model = model or build_classifier(architecture, training.classes, training.shape[0], recipe.seed)
         return {"model": model, "training": training, "test": test, "recipe": recipe, "attack_limit": self.attack_limit}
 
 

@@ -1,6 +1,5 @@
 """What the shared commands know of clouds, and the audit of a cloud classifier."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,7 @@ from pc_adv.data.examples import Examples
 from pc_adv.results.pictures import attack_title
 from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
-from pc_adv.victims.adapter import Adapter
-from pc_adv.victims.victim import Victim, as_victim
+from pc_adv.victims.victim import AnyModel, Victim, as_victim
 
 
 def _other_threats(victim: Victim, shape: tuple[int, ...], ball: NormBall, quick: bool) -> OtherThreats:
@@ -38,17 +36,12 @@ def _explain(settings: dict[str, Any]) -> str:
         move = f"Each of a cloud's {points:,} points may move by up to {epsilon:.4g} along each axis"
     else:
         move = f"A cloud's {points:,} points may move by {epsilon:.4g} in all (the root of their squared moves' sum)"
-    rest = (
-        " Further columns, such as normals, stay as they are." if columns > 3 and settings["threat"]["channels"] else ""
-    )
+    rest = " Further columns, such as normals, stay as they are." * bool(columns > 3 and settings["threat"]["channels"])
     reading = settings.get("reading", {})
     if reading.get("rescaled"):
         return f"{move}, after it is centred and rescaled to a radius of 1. That is not in the stored units.{rest}"
-    scale = (
-        f", in which a typical cloud has a radius of {reading['typical_radius']:g}"
-        if "typical_radius" in reading
-        else ""
-    )
+    radius = reading.get("typical_radius")
+    scale = f", in which a typical cloud has a radius of {radius:g}" if radius else ""
     return f"{move}, in the data's own units{scale}.{rest}"
 
 
@@ -74,9 +67,7 @@ def get_suite(name: str = "standard") -> Suite:
     return CLOUDS.suite(name)
 
 
-def audit(
-    model: Victim | Adapter | Callable[..., Any], examples: Examples, threat: Threat | None = None, **options: Any
-) -> Audit:
+def audit(model: AnyModel, examples: Examples, threat: Threat | None = None, **options: Any) -> Audit:
     """Run a suite of attacks, keep the worst case for each cloud, and check whether to believe the result.
 
     Args:

@@ -37,9 +37,8 @@ def load_for(
     With `insist` it refuses if no reading is clearly right. The other arguments are those of `load_data`.
     """
     clouds = Clouds.of(stored_for(victim, data, points=points, variant=variant)).framed(up, rescale)
-    victim, examples = settle(
-        victim, clouds.views(in_any_units=True), insist=insist, is_declared=bool(victim.spec.points)
-    )
+    views = clouds.views(in_any_units=True)
+    victim, examples = settle(victim, views, insist=insist, is_declared=bool(victim.spec.points))
     return victim, examples.noting(typical_radius=typical_radius(examples))
 
 

@@ -18,13 +18,8 @@ def models(program: Program, as_json: options.Json = False) -> None:
 
     def row(name: str, card: dict[str, Any]) -> list[str]:
         clean, *attacked = (headline(card, kind) for kind in ("clean", "pgd", "audit"))
-        return [
-            name,
-            card["data"]["name"],
-            clean or "Not a classifier",
-            *attacked,
-            card.get("pgd_threat", {}).get("words", ""),
-        ]
+        threat = card.get("pgd_threat", {}).get("words", "")
+        return [name, card["data"]["name"], clean or "Not a classifier", *attacked, threat]
 
     cards = shipped_cards(program.kind)
     if as_json:

@@ -28,9 +28,7 @@ def check(
     kinds = (pc_adv.Threat, pc_adv.Attack, pc_adv.Defence, pc_adv.Objective, pc_adv.Adapter, keras.Layer)
     kind = next((own for own in kinds if issubclass(found if isinstance(found, type) else type(found), own)), None)
     if kind is None:
-        raise InputError(
-            f"{name} is no subclass of pc_adv's Threat, Attack, Defence, Objective or Adapter, or a layer."
-        )
+        raise InputError(f"{name} is no subclass of Threat, Attack, Defence, Objective or Adapter, or a Keras layer.")
     if (kind is pc_adv.Adapter) != bool(model):
         raise InputError("An adapter is checked on a --model that it opens. Nothing else takes one.")
     shape = program.example_shape

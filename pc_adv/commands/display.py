@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from pc_adv.commands.messages import with_flags
-from pc_adv.results.descriptions import describe_accuracy, describe_attack, describe_attacker, remarks_on
+from pc_adv.results.descriptions import describe_accuracy, describe_attack, remarks_on
 from pc_adv.support.terminal import printable
 
 _UNWRAPPED = 10_000  # In a pipe or a log, no cell is ever folded.
@@ -65,11 +65,8 @@ def print_accuracies(summaries: dict[str, dict[str, Any]]) -> None:
     if attack := settings["attack"]:
         threat = settings["threat"]["words"]
         print_line(f"Attack: {describe_attack(attack)}, {threat}. A stronger attack may find more.")
-        _print_attacker(settings)
     for remark in remarks_on(first):
         print_line(remark)
-    if settings["model"].get("is_random"):
-        print_line("The model is random, so each label is a vote over several passes.")
 
 
 def print_run(folder: Path, summary: dict[str, Any], as_json: bool) -> None:
@@ -78,11 +75,6 @@ def print_run(folder: Path, summary: dict[str, Any], as_json: bool) -> None:
         print_json({**summary, "run": str(folder)})
     else:
         print_accuracies({str(folder): summary})
-
-
-def _print_attacker(settings: dict[str, Any]) -> None:
-    if sentence := describe_attacker(settings["model"]):
-        print_line(sentence)
 
 
 def _accuracy(summary: dict[str, Any], kind: str) -> str:
@@ -108,7 +100,6 @@ def print_audit(summary: dict[str, Any]) -> None:
     print_line("")
     for remark in remarks_on(summary):
         print_line(remark)
-    _print_attacker(settings)
     print_line(
         f"At most {_accuracy(summary, 'robust')} of {summary['examples']:,} examples of {settings['data']['name']} "
         f"hold at {settings['threat']['words']}. That is {'weak evidence' if is_weak else 'no guarantee'}."

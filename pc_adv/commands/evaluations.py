@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,13 +13,10 @@ import pc_adv
 from pc_adv.commands import display, options, runner
 from pc_adv.commands.problems import Problem
 from pc_adv.commands.program import Program
-from pc_adv.results.result import ADVERSARIAL_FILE, REPORT_FILE, RESULT_FILE, Result
+from pc_adv.results.result import ADVERSARIAL_FILE, REPORT_FILE, RESULT_FILE, CleanRows, Result
 from pc_adv.support.errors import InputError
 from pc_adv.support.files import numbered_names
 from pc_adv.support.terminal import log
-
-if TYPE_CHECKING:
-    from pc_adv.auditing.domains import CleanRows
 
 _OWN = " By default the attack's own."
 ATTACKS_HELP = (
@@ -141,16 +138,15 @@ def merge(
     if gate.min_robust is not None:
         raise InputError("--min-robust judges audits, and these are shards of evaluate.")
     folder.refuse_taken(RESULT_FILE, *([ADVERSARIAL_FILE] if parts.settings["attack"] else []), overwrite=overwrite)
-    _report(
-        program, str(out), result_of(parts, folder), clean_rows, parts.plan.notes["class_names"], out, None, as_json
-    )
+    result, names = result_of(parts, folder), parts.plan.notes["class_names"]
+    _report(program, str(out), result, clean_rows, names, out, None, as_json)
 
 
 def _report(
     program: Program,
     title: str,
     result: Result,
-    clean_rows: "CleanRows",
+    clean_rows: CleanRows,
     class_names: Sequence[str] | None,
     out: Path | None,
     shard: str | None,

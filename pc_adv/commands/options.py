@@ -5,23 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
+import pc_adv
 from pc_adv.commands.program import Program
 from pc_adv.support.errors import InputError
 from pc_adv.support.files import read_names, refuse_to_replace
 
-if TYPE_CHECKING:
-    from pc_adv.threats.base import Threat
-    from pc_adv.victims.victim import Victim
-
 _FOREIGN = "For someone else's model: "
 _BALLS = {"linf": "inf", "l2": "2"}
-MODEL_HELP = (
-    "A shipped name, a run folder, a .keras file, a SavedModel or its base, a TF Serving URL or module:function."
-)
+MODEL_HELP = "A shipped name, a run folder, a .keras file, a SavedModel, a TF Serving URL or module:function."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 KerasModel = Annotated[str, typer.Argument(metavar="MODEL", help="A shipped name, a run folder or a .keras file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else on standard output.")]
@@ -33,9 +28,7 @@ Imports = Annotated[
     list[str] | None, typer.Option("--import", metavar="MODULE", help=_FOREIGN + "a module that defines its layers.")
 ]
 KerasFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The .keras file to write.")]
-RunFolder = Annotated[
-    Path | None, typer.Option("--out", metavar="RUN", help="The run's folder. By default a new one under runs.")
-]
+RunFolder = Annotated[Path | None, typer.Option("--out", metavar="RUN", help="By default a new folder under runs.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,19 +48,17 @@ class ModelFlags:
     ] = None
     classes: Annotated[Path | None, typer.Option(metavar="FILE", help=_FOREIGN + "its class names, one a line.")] = None
 
-    def open(self, model: str) -> "Victim":
+    def open(self, model: str) -> "pc_adv.Victim":
         from pc_adv.support.plugins import import_module, import_object
-        from pc_adv.victims.adapter import Adapter
 
         for module in self.imports or ():
             import_module(module)
         adapter = self.adapter and import_object(self.adapter)
-        if adapter and not (isinstance(adapter, type) and issubclass(adapter, Adapter)):
+        if adapter and not (isinstance(adapter, type) and issubclass(adapter, pc_adv.Adapter)):
             raise InputError(f"{self.adapter} is not a pc_adv.Adapter. Make it a subclass of that.")
+        names = self.classes and read_names(self.classes)
         declared = {"outputs": self.outputs and self.outputs.lower(), "bounds": self.bounds, "adapter": adapter}
-        victim: Victim = self.program.api.load_victim(
-            model, class_names=self.classes and read_names(self.classes), **declared
-        )
+        victim: pc_adv.Victim = self.program.api.load_victim(model, class_names=names, **declared)
         return victim
 
 
@@ -101,10 +92,9 @@ class ThreatFlags:
     ] = None
     norm: Annotated[str | None, typer.Option(help="inf or 2: the same as --threat linf or l2.")] = None
 
-    def read(self) -> tuple[str | None, Size | None, "Threat | None"]:
+    def read(self) -> tuple[str | None, Size | None, "pc_adv.Threat | None"]:
         """The ball's norm and its size, where they were given, or else the user's own threat."""
         from pc_adv.support.plugins import build_plugin
-        from pc_adv.threats.base import Threat
 
         if len(self.threat or ()) + bool(self.norm) > 1:
             raise InputError("Give one --threat or --norm at a time.")
@@ -115,7 +105,7 @@ class ThreatFlags:
         amount = parse_amount("--epsilon", typed := typed or self.epsilon)
         size = None if amount is None else Size(amount, re.search(r"/\s*255\s*$", str(typed)) is not None)
         if ":" in name:
-            return None, None, build_plugin(f"{name}#{settings}", Threat, **given(epsilon=amount))
+            return None, None, build_plugin(f"{name}#{settings}", pc_adv.Threat, **given(epsilon=amount))
         if self.threat and (name.lower() not in _BALLS or settings or (name.lower() == "l2" and size is None)):
             raise InputError(f"--threat must be linf, linf:SIZE, l2:SIZE or module:Class, not {self.threat[0]!r}.")
         return _BALLS.get(name.lower(), self.norm and self.norm.lower()), size, None

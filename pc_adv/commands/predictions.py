@@ -1,35 +1,30 @@
 """The `predict` command of either package, given a way to read a file."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import typer
 
+import pc_adv
 from pc_adv.commands import display, runner
 from pc_adv.support.errors import InputError
 from pc_adv.support.terminal import log, progress_bar
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from pc_adv.victims.victim import Victim
-
 _COLUMNS = {"up": "Vertical axis", "range": "Pixel range"}
 # From a file to each way in which it may be meant: an input, and further JSON keys.
-Reader = Callable[[str], list[tuple["np.ndarray", dict[str, Any]]]]
+Reader = Callable[[str], list[tuple[np.ndarray, dict[str, Any]]]]
 # From the files, and the logits of each one's ways, to the position of the way that is taken.
-Chooser = Callable[[Sequence[str], Sequence["np.ndarray"]], list[int]]
+Chooser = Callable[[Sequence[str], Sequence[np.ndarray]], list[int]]
 
 
 def classify_files(
-    victim: "Victim", files: Sequence[str], read: Reader, as_json: bool, choose: Chooser | None = None
+    victim: "pc_adv.Victim", files: Sequence[str], read: Reader, as_json: bool, choose: Chooser | None = None
 ) -> None:
     """Print each file's class.
 
     Unreadable files are reported after the others' answers, and make the exit status 2.
     """
-    import numpy as np
-
     answers, logits, problems = [], [], []
     with progress_bar("Classifying", len(files)) as update:
         for file in files:
@@ -63,7 +58,7 @@ def classify_files(
         raise typer.Exit(runner.BAD_INPUT)
 
 
-def _answer(victim: "Victim", file: str, probabilities: "np.ndarray") -> dict[str, Any]:
+def _answer(victim: "pc_adv.Victim", file: str, probabilities: np.ndarray) -> dict[str, Any]:
     label = int(probabilities.argmax())
     name = victim.spec.class_names[label] if victim.spec.class_names else str(label)
     return {"file": file, "label": label, "name": name, "probability": float(probabilities[label])}

@@ -2,20 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import pc_adv
 from pc_adv.commands import options
 from pc_adv.commands.options import ModelFlags, Size, ThreatFlags
 from pc_adv.results.checkpoints import read_card
 from pc_adv.support.terminal import log
-
-if TYPE_CHECKING:
-    from pc_adv.attacks.base import Attack
-    from pc_adv.data.examples import Examples
-    from pc_adv.threats.base import Threat
-    from pc_adv.victims.victim import Victim
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,18 +18,22 @@ class DataFlags(ABC):
     """A program's flags for its test data."""
 
     @abstractmethod
-    def load(self, victim: "Victim", described: ModelFlags) -> tuple["Victim", "Examples"]:
+    def load(self, victim: "pc_adv.Victim", described: ModelFlags) -> tuple["pc_adv.Victim", "pc_adv.Examples"]:
         """The data as the model takes it. It is refused if no reading is clearly right and the user has chosen none."""
 
     @abstractmethod
-    def ball(self, victim: "Victim", examples: "Examples", norm: str, size: Size | None) -> "Threat":
+    def ball(
+        self, victim: "pc_adv.Victim", examples: "pc_adv.Examples", norm: str, size: Size | None
+    ) -> "pc_adv.Threat":
         """The ball of that size, or of the usual one."""
 
-    def varied(self, examples: "Examples", seed: int) -> "Examples":
+    def varied(self, examples: "pc_adv.Examples", seed: int) -> "pc_adv.Examples":
         """The examples after any change that comes before the attack."""
         return examples
 
-    def threat_for(self, attack: "Attack | None", threat: "Threat", examples: "Examples") -> "Threat":
+    def threat_for(
+        self, attack: "pc_adv.Attack | None", threat: "pc_adv.Threat", examples: "pc_adv.Examples"
+    ) -> "pc_adv.Threat":
         """The chosen threat, unless the attack brings its own."""
         return threat
 
@@ -66,9 +65,10 @@ class Problem:
     ] = None
     described: ModelFlags
 
-    def load(self, attack: "Attack | None" = None) -> tuple["Victim", "Examples", "Threat", dict[str, Any]]:
+    def load(
+        self, attack: "pc_adv.Attack | None" = None
+    ) -> tuple["pc_adv.Victim", "pc_adv.Examples", "pc_adv.Threat", dict[str, Any]]:
         """The victim, the examples, the threat, and the other arguments that `evaluate` and `audit` share."""
-        import pc_adv
         from pc_adv.backend.environment import announce_device
         from pc_adv.support.plugins import build_plugin
 
@@ -81,9 +81,8 @@ class Problem:
         if defence:  # Only now, when the model's bounds are known.
             victim = defence.around(victim).oblivious() if self.oblivious else defence.around(victim)
         examples = without_training_data(self.model, examples)
-        threat = self.test_data.threat_for(
-            attack, own or self.test_data.ball(victim, examples, norm or "inf", size), examples
-        )
+        threat = own or self.test_data.ball(victim, examples, norm or "inf", size)
+        threat = self.test_data.threat_for(attack, threat, examples)
         announce_device()
         shared: dict[str, Any] = {"seed": self.seed, "overwrite": self.overwrite, "shard": self.shard}
         shared |= {"batch_size": self.batch_size or self.described.program.domain.batch_size}
@@ -91,7 +90,7 @@ class Problem:
         return victim, self.test_data.varied(examples, self.seed).sample(self.limit, self.seed), threat, shared
 
 
-def without_training_data(model: str, examples: "Examples") -> "Examples":
+def without_training_data(model: str, examples: "pc_adv.Examples") -> "pc_adv.Examples":
     """The held-out part, if the model was trained on the rest of this undivided data. Otherwise all of it."""
     from pc_adv.data.sources import TEST_FRACTION
 

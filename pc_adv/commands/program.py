@@ -55,9 +55,8 @@ class Program:
         """The command as typer wants it. A parameter that is a dataclass stands for its fields, which are flags."""
 
         def parameters(target: Callable[..., Any]) -> list[tuple[Parameter, Any]]:
-            return [
-                (own, self.groups.get(own.annotation, own.annotation)) for own in signature(target).parameters.values()
-            ]
+            listed = signature(target).parameters.values()
+            return [(own, self.groups.get(own.annotation, own.annotation)) for own in listed]
 
         def flags(target: Any) -> Iterator[Parameter]:
             for own, kind in parameters(target):
@@ -73,9 +72,7 @@ class Program:
         def command(**values: Any) -> None:
             called(function, values)
 
-        command.__doc__, command.__annotations__ = (
-            function.__doc__,
-            {own.name: own.annotation for own in flags(function)},
-        )
+        command.__doc__ = function.__doc__
+        command.__annotations__ = {own.name: own.annotation for own in flags(function)}
         vars(command)["__signature__"] = Signature(list(flags(function)))
         return command

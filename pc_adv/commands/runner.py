@@ -36,9 +36,7 @@ def make_app(description: str) -> typer.Typer:
             raise typer.Exit
 
     @app.callback()
-    def _(
-        version: bool = typer.Option(False, "--version", callback=print_version, help="Print the version."),
-    ) -> None: ...
+    def _(version: bool = typer.Option(False, "--version", callback=print_version, help="Print it.")) -> None: ...
 
     return app
 

@@ -5,18 +5,16 @@ from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
+import pc_adv
 from pc_adv.commands import display, options, runner
 from pc_adv.commands.options import ModelFlags, Size, ThreatFlags
 from pc_adv.commands.program import Program
 from pc_adv.results.checkpoints import CARD_FILE, SETTINGS_FILE
 from pc_adv.support.errors import InputError
-
-if TYPE_CHECKING:
-    from pc_adv.victims.victim import Victim
 
 FROM_RECIPE = " By default the recipe's."
 
@@ -47,7 +45,7 @@ class Request(NamedTuple):
     stored: dict[str, Any]
     changes: dict[str, Any]
     size: Size | None
-    start: "Victim | None"
+    start: "pc_adv.Victim | None"
     run: dict[str, Any]
     as_json: bool
 
@@ -120,9 +118,8 @@ def train(
         victim = described.open(start) if start else None
     changes = options.given(**vars(changed) | {"precision": changed.precision and changed.precision.lower()})
     changes |= options.given(norm=norm, threat=threat)
-    request = Request(
-        recipe, stored, changes, size, victim, {"limit": limit, "out": out, "overwrite": overwrite}, as_json
-    )
+    where = {"limit": limit, "out": out, "overwrite": overwrite}
+    request = Request(recipe, stored, changes, size, victim, where, as_json)
     if arguments := own.prepare(request):
         run = program.api.train(**arguments, **request.run, tune=bool(start))
         display.print_run(run.folder, summary_of(run.card, run.result), as_json)

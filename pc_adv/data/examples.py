@@ -133,9 +133,7 @@ class Examples:
         for label in np.setdiff1d(self.labels, self.labels[~held_out]):
             held_out[np.argmax(self.labels == label)] = False
         if not held_out.any():
-            raise InputError(
-                f"{self.name} has too few examples to hold some out. Give each class at least five that differ."
-            )
+            raise InputError(f"{self.name} has too few examples to hold some out. Give each class five that differ.")
         return self.subset(np.flatnonzero(~held_out)), self.subset(np.flatnonzero(held_out))
 
     def held_out_as_stored(self, fraction: float) -> Self:

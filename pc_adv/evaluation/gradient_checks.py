@@ -6,9 +6,7 @@ from pc_adv.attacks.losses import log_odds
 from pc_adv.victims.victim import Victim
 
 _TRIALS = 32
-_CLOSE = (
-    0.2  # Of the two slopes' summed sizes. A third of the trials of an unrelated gradient come this close, at most.
-)
+_CLOSE = 0.2  # Of the two slopes' summed sizes. An unrelated gradient comes this close in a third of the trials.
 
 
 def points_uphill(victim: Victim, inputs: np.ndarray, labels: np.ndarray, gradient: np.ndarray, extent: float) -> bool:

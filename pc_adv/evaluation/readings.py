@@ -97,11 +97,13 @@ def settled(victim: Victim, examples: Examples) -> tuple[Victim, Examples]:
     """`settle` on the examples' own views, unless that has been done. It says so if it departs from the usual one."""
     if "class_order" in examples.reading:
         victim = _with_output(victim, examples, np.arange(len(examples))[:_SAMPLE])
-        return victim, examples.relabelled(victim.spec.class_names)
-    victim, chosen = settle(victim, examples.views())
+        chosen = examples.relabelled(victim.spec.class_names)
+    else:
+        victim, chosen = settle(victim, examples.views())
     if chosen.reading.get("settings") != examples.reading.get("settings"):
         log.warning(f"{examples.name} is read with {chosen.reading['words']}, which clearly suits the model best.")
-    return victim, chosen
+    is_named_by_data = not victim.spec.class_names and len(chosen.class_names or ()) == victim.spec.classes
+    return victim.declaring(class_names=chosen.class_names) if is_named_by_data else victim, chosen
 
 
 def _with_output(victim: Victim, view: Examples, sample: np.ndarray) -> Victim:

@@ -73,11 +73,9 @@ def evaluate(
         return as_arrays(outcome) | rounded_predictions(attacks[0], victim, task, outcome)
 
     first, *then = [own.describe() for own in attacks] or [{}]
-    settings: dict[str, Any] = {
-        "threat": threat and threat.describe(),
-        "attack": (first | {"then": then} if then else first) or None,
-    }
-    settings |= {"seed": seed} | ({"goal": goal.describe(victim)} if goal and attack else {})
+    described = (first | {"then": then} if then else first) or None
+    settings: dict[str, Any] = {"threat": threat and threat.describe(), "attack": described, "seed": seed}
+    settings |= {"goal": goal.describe(victim)} if goal and attack else {}
     plan = make_plan("evaluate", victim, examples, settings, batch_size, hides_gradients=is_blind)
     with measured(plan, examples, measure, folder, share, overwrite) as parts:
         return result_of(parts, None if share else folder)

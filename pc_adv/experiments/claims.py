@@ -25,10 +25,11 @@ BUDGETS = {"smoke": (2, 2), "cpu": (3, 150), "paper": (3, None)}  # Seeds, and t
 _FIXED, _SORTING = ("max", "sum", "median"), ("fspool", "softpool", "deepsym")
 _POOLINGS = (*_FIXED, *_SORTING)
 _ATTACKS = {"pgd": "PGD-200", "audit": "Audit"}
+_MARGINS = "± over clouds / seeds"
 _CONTRASTS = [
-    ("Sorting less fixed", _SORTING, _FIXED),
-    *((f"DeepSym less {title_of(other)}", ("deepsym",), (other,)) for other in (*_FIXED, "fspool", "softpool")),
-    *((f"{title_of(own)} less {title_of(other)}", (own,), (other,)) for own in _SORTING[:2] for other in _FIXED[:2]),
+    ("Sorting minus fixed", _SORTING, _FIXED),
+    *((f"DeepSym minus {title_of(other)}", ("deepsym",), (other,)) for other in (*_FIXED, "fspool", "softpool")),
+    *((f"{title_of(own)} minus {title_of(other)}", (own,), (other,)) for own in _SORTING[:2] for other in _FIXED[:2]),
 ]
 
 
@@ -113,7 +114,7 @@ def _accuracies(records: Records) -> Table:
 def _differences(records: Records) -> Table:
     cells, rows = _cells(records), []
     own_poolings = [name for name in cells if name not in _POOLINGS]
-    contrasts = [*_CONTRASTS, *((f"{name} less DeepSym", (name,), ("deepsym",)) for name in own_poolings)]
+    contrasts = [*_CONTRASTS, *((f"{name} minus DeepSym", (name,), ("deepsym",)) for name in own_poolings)]
 
     def lead(ahead: Sequence[str], behind: Sequence[str], attack: str) -> list[str]:
         first, second = (np.mean([_holds(cells[name], attack) for name in side], axis=0) for side in (ahead, behind))
@@ -123,11 +124,11 @@ def _differences(records: Records) -> Table:
         if {*ahead, *behind} <= cells.keys():
             rows.append([title, *lead(ahead, behind, "pgd"), *lead(ahead, behind, "audit")])
     notes = [
-        "Each pair of margins is half a 95% interval. The first, over the clouds, is for these very models.",
+        "Each figure under ± is half a 95% interval. The first, over the clouds, is for these very models.",
         "The second, over the seeds, is for training them anew. Neither is corrected for the number of comparisons.",
         "Sorting is the mean of FSPool, SoftPool and DeepSym, and fixed that of MAX, SUM and MEDIAN.",
     ]
-    header = ["Difference", *paired(_ATTACKS.values(), "Margins")]
+    header = ["Difference", *paired(_ATTACKS.values(), _MARGINS)]
     return Table("claims-differences", "Paired differences in points", header, rows, notes)
 
 
@@ -142,7 +143,7 @@ def _masking(records: Records) -> Table:
         warnings = ", ".join(f"{code} ({codes.count(code)})" for code in dict.fromkeys(codes)) or "None"
         missed = difference_cells(_holds(cells, "pgd") - _holds(cells, "audit"))
         rows.append([title_of(name), *missed, broken(cells, "smooth"), broken(cells, "queries"), warnings])
-    header = ["Pooling", "PGD-200 less audit", "Margins", "Broken by the smooth pass", "By queries", "Warnings (seeds)"]
+    header = ["Pooling", "PGD-200 minus audit", _MARGINS, "Broken by the smooth pass", "By queries", "Warnings (seeds)"]
     note = "The smooth pass follows 10 exact steps, and the queries come last. A blank means that no such attack ran."
     return Table("claims-masking", "What PGD-200 misses", header, rows, [note])
 

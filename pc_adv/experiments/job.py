@@ -33,8 +33,8 @@ class Job:
     seed: options.Seed = 0
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/NAME-BUDGET.")] = None
     model_store: Annotated[Path, typer.Option(metavar="DIR", help=_STORE)] = Path("runs", "models")
-    estimate: Annotated[bool, typer.Option("--estimate", help="Only say how long it would take.")] = False
-    redraw: Annotated[bool, typer.Option("--redraw", help="Only draw from the stored records. Needs no data.")] = False
+    estimate: Annotated[bool, typer.Option(show_default=False, help="Only say how long it would take.")] = False
+    redraw: Annotated[bool, typer.Option(show_default=False, help="Only draw from the stored records.")] = False
     overwrite: options.Overwrite = False
 
     @property

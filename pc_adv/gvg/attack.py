@@ -100,9 +100,8 @@ def indicated_centres(victim: Victim, clouds: np.ndarray) -> np.ndarray:
 
     def function(points: Tensor) -> Tensors:
         shape = points.shape[1:]
-        return backend.map_pieces(
-            model.gather_path(shape, training=False), [points], model.piece_size(shape, fast=True)
-        )
+        path = model.gather_path(shape, training=False)
+        return backend.map_pieces(path, [points], model.piece_size(shape, fast=True))
 
     return np.asarray(victim.passes.run_compiled("indicated centres", function, clouds)[1])
 

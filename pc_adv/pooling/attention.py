@@ -99,9 +99,7 @@ class PMAPooling(Pooling):
         # Keys and values are linear, so neither is computed for each point: the query goes back through the keys'
         # kernel, and the values' kernel takes the weighted mean.
         scaled = ops.reshape(query, split) / math.sqrt(self.units)
-        kernel, bias = (
-            ops.sum(ops.reshape(part, split) * scaled, axis=-1) for part in (self.key.kernel, self.key.bias)
-        )
+        kernel, bias = (ops.sum(ops.reshape(own, split) * scaled, axis=-1) for own in (self.key.kernel, self.key.bias))
         scores = ops.transpose(ops.matmul(features, kernel) + bias, (0, 2, 1))
         means = ops.matmul(_softmax_over_points(scores), features)
         attended = ops.einsum("bhi,ihc->bhc", means, ops.reshape(self.value.kernel, split))

@@ -43,10 +43,14 @@ def answer_name(label: int, class_names: Sequence[str] | None) -> str:
 
 
 def remarks_on(summary: dict[str, Any]) -> list[str]:
-    """What a reader of a result's figures must also know: how the data was read, the goal, NaN and rounding."""
+    """What a reader of a result's figures must also know: how the data was read, and what the attacker knew."""
     settings, remarks = summary["settings"], []
     if reading := settings.get("reading"):
         remarks.append(f"The data is read with {', '.join(filter(None, map(reading.get, ('words', 'class_order'))))}.")
+    if settings["threat"] and (attacker := describe_attacker(settings["model"])):
+        remarks.append(attacker)
+    if settings["model"].get("is_random"):
+        remarks.append("The model is random, so each label is a vote over several passes.")
     if goal := settings.get("goal"):
         remarks.append(f"The attacker had to reach {goal['words']}. Other wrong answers did not count.")
     if summary.get("nan_examples"):

@@ -7,11 +7,8 @@ from pydantic import BaseModel
 
 ROTATED = ", rotated"  # Ends the name of test data that was turned at random.
 PAPER_ATTACK = "PGD-200"
-_HEADLINES = {
-    (None, False): "clean",
-    (PAPER_ATTACK, False): "pgd",
-    ("standard", True): "audit",
-}  # By suite, and version.
+# By the suite's name, and whether it has a version.
+_HEADLINES = {(None, False): "clean", (PAPER_ATTACK, False): "pgd", ("standard", True): "audit"}
 
 
 class Measurement(BaseModel):

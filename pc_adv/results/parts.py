@@ -108,9 +108,7 @@ class Shard:
 
     def batches(self, total: int) -> range:
         if self.count > total:
-            raise InputError(
-                f"There are {self.count} shards but only {total} batches. Use fewer, or a lower `batch_size`."
-            )
+            raise InputError(f"There are {self.count} shards but only {total} batches. Lower that or `batch_size`.")
         return range(self.number - 1, total, self.count)
 
 
@@ -130,11 +128,8 @@ class Parts:
     def columns(self) -> Arrays:
         """Every array but the whole inputs, joined over the batches."""
         parts = list(self._read(lambda name: not name.startswith(INPUTS)))
-        return {
-            name: np.concatenate([part[name] for part in parts])
-            for name in parts[0]
-            if all(name in part for part in parts)
-        }
+        shared = [name for name in parts[0] if all(name in part for part in parts)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in shared}
 
     def rows(self, name: str, positions: np.ndarray) -> np.ndarray:
         """The rows of one array at these ascending positions."""
@@ -159,9 +154,7 @@ class Parts:
                 with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                     yield {name: stored[name] for name in stored.files if wanted(name)}
             except (ValueError, EOFError, zipfile.BadZipFile) as error:
-                raise InputError(
-                    f"Cannot read {path}: {first_line(error)}. Delete it, and repeat its command."
-                ) from error
+                raise InputError(f"Cannot read {path}: {first_line(error)}. Delete it, and run again.") from error
 
 
 def gather_shards(folders: Sequence[Path]) -> Parts:

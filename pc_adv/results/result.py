@@ -1,5 +1,6 @@
 """An evaluation's per-example outcomes, with what is needed to repeat it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ RESULT_FILE = "result.json"
 ADVERSARIAL_FILE = "adversarial.npy"
 AUDIT_FILE, REPORT_FILE = "audit.json", "report.html"
 NO_ANSWER = -1  # The prediction for NaN or infinite scores. It is never right.
+CleanRows = Callable[[np.ndarray], np.ndarray]  # From ascending positions in a result to those clean inputs.
 
 
 @dataclass(frozen=True, kw_only=True)

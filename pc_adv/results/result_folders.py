@@ -35,9 +35,8 @@ class ResultFolder(OutFolder):
         with super().writing(*subfolders):
             yield
         if (names := self._ours()) == set(map(self._name, self._results())):
-            write_json(
-                self.path / RESULT_FILE, read_json(self.path / RESULT_FILE) | {"files": sorted(names)}, indent=None
-            )
+            file = self.path / RESULT_FILE
+            write_json(file, read_json(file) | {"files": sorted(names)}, indent=None)
             self._implied = names
             self._list.unlink(missing_ok=True)
 

@@ -37,11 +37,8 @@ def upgrade(node: Any) -> Any:
     if node.keys() >= {"domain", "model", "data"}:
         return node | {"measurements": [*_measurements(node, ""), *_measurements(node, "rotated_")]}
     if "per_example" in node:
-        return {
-            "files": ["result.json", *_files_beside(node["settings"])],
-            **node,
-            "per_example": dict(node["per_example"]),
-        }
+        files = ["result.json", *_files_beside(node["settings"])]
+        return {"files": files, **node, "per_example": dict(node["per_example"])}
     if "iterates" in node:
         return {"settings": node["settings"], "cells": {str(row["iteration"]): row for row in node["iterates"]}}
     return node | {"suite_version": 1} if node.get("experiment") == "claims" else node

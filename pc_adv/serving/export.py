@@ -48,16 +48,12 @@ class Interface:
 def export_saved_model(victim: Victim, base: Path, interface: Interface) -> Path:
     """Write the victim's plain forward pass as `base/<next version>`, check it, and return that folder."""
     if not victim.abilities.training:
-        raise InputError(
-            "Only a Keras model can be exported, with any defence built in. A SavedModel is ready to serve."
-        )
+        raise InputError("Only a Keras model can be exported as a SavedModel, with any defence built in.")
     if (base / layout.GRAPH_FILE).exists():
         raise InputError(f"{base} is one version of an export. Give `out` the folder that holds the versions.")
     # These answers also show what kind of scores they are, which the signatures need to know.
     victim.passes.detect_randomness(interface.samples[0])
-    requests = [
-        Request(layout.DEFAULT_SIGNATURE, interface.name, sample, victim.scores(sample)) for sample in interface.samples
-    ]
+    requests = [Request(layout.DEFAULT_SIGNATURE, interface.name, own, victim.scores(own)) for own in interface.samples]
     prepared, _ = interface.prepare(tf.constant(interface.raw_sample))
     requests.append(Request(layout.RAW_SIGNATURE, interface.raw.name, interface.raw_sample, victim.scores(prepared)))
     description = {**victim.describe(), "class_names": victim.spec.class_names, "points": victim.spec.points}

@@ -64,8 +64,6 @@ def _check_operations(graph: Any) -> None:
     nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
     operations = {node.op for node in nodes} - {function.signature.name for function in functions}
     if foreign := sorted(name for name in operations if "PyFunc" in name or not hasattr(tf.raw_ops, name)):
-        raise InputError(
-            f"The model uses {', '.join(foreign)}, which TF Serving cannot run. Rewrite that layer in keras.ops."
-        )
+        raise InputError(f"The model uses {', '.join(foreign)}, which TF Serving cannot run. Rewrite it in keras.ops.")
     if any("_XlaMustCompile" in item.attr and item.attr["_XlaMustCompile"].b for item in (*nodes, *functions)):
         raise InputError("The model forces XLA, which TF Serving has off. Remove jit_compile=True from its layers.")

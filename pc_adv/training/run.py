@@ -94,11 +94,7 @@ def run_training(
         log.info(f"{kept}. Attacking {len(attacked):,} test examples with PGD-200.")
         measurements, result = first_measurements(victim, test, attacked, test_threat, recipe.seed)
         result.save(folder.path)
-        facts: dict[str, Any] = {
-            "model": architecture | _interface(victim),
-            "recipe": recipe.describe(),
-            "terms": training.terms,
-        }
+        facts: dict[str, Any] = settings | {"model": architecture | _interface(victim), "terms": training.terms}
         facts["data"] = data | {"validation_examples": len(validation), "test": test.describe()}
         facts |= {"kept_epoch": state.kept_epoch, "replicas": replicas.count, "training_seconds": state.seconds}
         card = write_card(folder.path, recipe.domain, model, measurements, **facts)

@@ -51,7 +51,5 @@ class TrainingState:
                 kept_count = sum(name.startswith("kept_") for name in stored.files)
                 kept_weights = [stored[f"kept_{number}"] for number in range(kept_count)]
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"Cannot resume from {path}: {first_line(error)}. Start again with `overwrite`."
-            ) from error
+            raise InputError(f"Cannot resume from {path}: {first_line(error)}. Start anew with `overwrite`.") from error
         return cls(progress["history"], progress["kept_epoch"], kept_weights)

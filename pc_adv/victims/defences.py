@@ -118,6 +118,5 @@ class _Defended(Adapter):
         if self._defence.is_differentiable:
             return self.spec.clip(self._defence.transform(inputs))
         fixed = ops.stop_gradient(inputs)
-        return ops.stop_gradient(backend.call_numpy(self._on_arrays, [fixed], [(inputs.shape, "float32")])[0]) + (
-            inputs - fixed
-        )
+        (changed,) = backend.call_numpy(self._on_arrays, [fixed], [(inputs.shape, "float32")])
+        return ops.stop_gradient(changed) + (inputs - fixed)

@@ -31,9 +31,7 @@ class HostFunction:
         scores = _guarded("The model", self._function, inputs)
         require_score_shape(scores.shape)
         if len(scores) != len(inputs):
-            raise InputError(
-                f"The model must return a row for each example, but gives {len(scores)} for {len(inputs)}."
-            )
+            raise InputError(f"The model must return a row for each example, not {len(scores)} for {len(inputs)}.")
         is_first, self._row_shape = self._row_shape is None, scores.shape[1:]
         scores = scores.reshape(len(inputs), -1)
         if is_first and self.has_gradient:

@@ -66,9 +66,7 @@ class Outputs:
         sums_to_one = is_bounded and raw.shape[1] > 1 and np.abs(raw.sum(axis=1) - 1).max() < _SUM_TOLERANCE
         allowed = {"probabilities": sums_to_one, "sigmoids": is_bounded}
         if not (possible := [kind for kind in self._possible if allowed.get(kind, True)]):
-            raise InputError(
-                f"The model's scores are not {self.kind}. Leave out `outputs`, or give `outputs='logits'`."
-            )
+            raise InputError(f"The model's scores are not {self.kind}. Leave out `outputs`, or use `outputs='logits'`.")
         self._possible, self._values_seen = possible, self._values_seen + raw.size
         is_hasty = possible == ["sigmoids", "logits"] and raw.shape[1] > 1 and self._values_seen < _ENOUGH_VALUES
         self.kind = "logits" if is_hasty else possible[0]

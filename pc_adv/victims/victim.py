@@ -144,5 +144,8 @@ class Victim:
         return twin
 
 
-def as_victim(model: Victim | Adapter | Callable[..., Any]) -> Victim:
+AnyModel = Victim | Adapter | Callable[..., Any]
+
+
+def as_victim(model: AnyModel) -> Victim:
     return model if isinstance(model, Victim) else Victim(model)

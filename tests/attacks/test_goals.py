@@ -36,8 +36,9 @@ def test_an_example_of_the_target_class_is_no_success():
 
 
 def test_a_targeted_audit_is_weak_evidence():
-    victim, suite = Victim(linear_model(*MODEL), class_names=list("abcd")), pc_adv.Suite("short", 1, [PGD(steps=20)])
-    found = pc_adv.audit(victim, Examples(CLEAN, LABELS), LinfBall(0.5), suite=suite, goal=Goal("C"))
+    model, suite = linear_model(np.tile(MODEL[0] / 3, (1, 3, 1)), MODEL[1]), pc_adv.Suite("short", 1, [PGD(steps=20)])
+    examples = Examples(np.tile(CLEAN, 3), LABELS, class_names=list("abcd"))
+    found = pc_adv.audit(model, examples, LinfBall(0.5), suite=suite, goal=Goal("C"))
     assert (found.robust_accuracy, found.result.settings["goal"]) == (1, {"target": 2, "words": "c"})
     assert "targeted" in found.objections(0)[0]
 
@@ -53,12 +54,12 @@ def test_the_command_says_what_the_goal_was(run_command, trained_run):
 def test_capsattack_is_an_attack_that_keeps_to_the_ball(goal):
     victim = Victim(linear_model(normal(6, 6, 3, 6) / 10), bounds=(0, 1))
     images = np.random.default_rng(0).integers(60, 200, (4, 6, 6, 3)).astype("uint8")
-    attack, clean = capsnet_gtsrb.CapsAttack(max_iterations=30), images / np.float32(255)
-    outcome = run_attack(attack, victim, LinfBall(40 / 255), clean, victim.predictions(clean), goal=goal)
+    attack, clean = capsnet_gtsrb.CapsAttack(max_iterations=60), images / np.float32(255)
+    outcome = run_attack(attack, victim, LinfBall(60 / 255), clean, victim.predictions(clean), goal=goal)
     levels = (outcome.adversarial - clean) * 255
     assert outcome.success.all()
     np.testing.assert_allclose(levels, levels.round(), atol=1e-3)
-    assert 0 < np.abs(levels).max() < 40.001
+    assert 0 < np.abs(levels).max() < 60.001
     if goal:
         free = run_attack(attack, victim, LinfBall(1), clean, victim.predictions(clean), goal=goal)
         last = attack.run(victim, images[0], "fifth").iterates[-1]

@@ -114,7 +114,7 @@ def test_a_users_pooling_from_the_working_directory(arrays, chair, tmp_path):
     flags = ["--pooling", "own:MeanPooling", "--backbone", "deepsets", "--epochs", 1, "--limit", 2, "--out", "run"]
     finished = process(SCRIPTS / "train_at.py", "--data", arrays, *flags)
     assert finished.returncode == 0, finished.stderr
-    with pytest.raises(pc_adv.InputError, match=r"uses MeanPooling.*--import"):
+    with pytest.raises(pc_adv.InputError, match=r"uses MeanPooling.*`import`"):
         pc_adv.load_model("run")
     assert process("-m", "pc_adv", "predict", "run", chair, "--import", "own").returncode == 0
     refused = process(SCRIPTS / "train_at.py", "--data", arrays, "--recipe", "run")
@@ -165,8 +165,8 @@ def test_one_bad_file_does_not_lose_the_others(command, trained_run, chair, tmp_
         ("predict image.keras chair.xyz", "not clouds"),
         ("evaluate RUN --data nowhere", "nowhere does not exist"),
         ("evaluate RUN --data shapes --attack magic", "--attack must be one of pgd, fgsm"),
-        ("evaluate RUN --data shapes --attack nes --steps 3", "--steps is not a setting of --attack nes"),
-        ("evaluate RUN --data shapes --count 3", "--count is for --attack drop"),
+        ("evaluate RUN --data shapes --attack nes --steps 3", "--steps is not a setting of nes"),
+        ("evaluate RUN --data shapes --count 3", "--count is for evaluate with --attack drop"),
         ("evaluate RUN --data shapes --attack drop --count 64", "leaves none"),
         ("evaluate RUN --data shapes --shard 1/2", "--shard needs --out"),
         ("evaluate RUN --data shapes --shard 3/2 --out out", "--shard must be I/N"),
@@ -180,7 +180,7 @@ def test_one_bad_file_does_not_lose_the_others(command, trained_run, chair, tmp_
         ("train --from RUN --data shapes --pooling max", "--pooling shapes a new model"),
         ("train --data shapes --outputs probabilities", "--outputs describes the model of --from"),
         ("train --from numpy:sum --data shapes", "Only a Keras model can be trained"),
-        ("evaluate RUN --data shapes --epsilon inf", "epsilon must be a finite number"),
+        ("evaluate RUN --data shapes --epsilon inf", "--epsilon must be a number"),
         ("evaluate RUN --data shapes --limit 1 --out chair.xyz/out", "cannot use chair.xyz"),
         ("export RUN --out chair.xyz", "cannot use chair.xyz"),
         ("train --data modelnet40 --pooling mean", "pooling must be one of"),
@@ -190,7 +190,7 @@ def test_one_bad_file_does_not_lose_the_others(command, trained_run, chair, tmp_
         ("train --backbone gvg --widths 8", "gvg has its published widths"),
         ("train --from RUN --data shapes --head-widths 8", "--head-widths shapes a new model"),
         ("train --pooling-options widths=3", "JSON object"),
-        ("train --data shapes --variant obj_bg", "shapes has none"),
+        ("train --data shapes --variant obj_bg", "shapes is neither"),
         ("train --recipe RUN", "needs its --data too"),
     ],
 )

@@ -51,7 +51,7 @@ def test_cw_as_an_ordinary_attack_keeps_to_its_ball_and_leaves_normals():
     assert 0 < outcome.success.sum() < 6
     assert outcome.distances.max() <= 0.05001
     assert (outcome.adversarial[..., 3:] == clouds[..., 3:]).all()
-    with pytest.raises(InputError, match="--norm 2"):
+    with pytest.raises(InputError, match="needs L2Ball"):
         run_attack(attack, victim, LinfBall(0.1), clouds, labels)
 
 
@@ -187,7 +187,7 @@ def test_training_the_upsampler_lowers_its_loss_and_resumes(run_command, tmp_pat
     card = json.loads(run_command(cli.main, *command).out)
     losses = [row["loss"] for row in json.loads((tmp_path / "run/history.json").read_text())["epochs"]]
     assert losses[-1] < losses[0]
-    assert "not on PU-Net's own training set" in card["note"]
+    assert "not on PU-Net's own data" in card["note"]
     (tmp_path / "run/card.json").unlink()
     again = run_command(cli.main, *command)
     assert "after epoch 3 of 3" in again.err

@@ -38,7 +38,7 @@ def test_stored_clouds_reproduce_the_stored_result(victim, shapes, tmp_path):
     expected = {"name": "pgd", "steps": 5, "step_size": 0.2, "random_start": True, "loss": "cross-entropy"}
     assert expected.items() <= loaded.settings["attack"].items()
 
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="`overwrite`"):
         evaluate(victim, examples, out="out")
     assert evaluate(victim, examples, out="out", overwrite=True).robust_accuracy is None
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["result.json"]

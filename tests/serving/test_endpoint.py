@@ -61,7 +61,8 @@ def served(request, server, root):
 @pytest.mark.parametrize("attack", [Patches(queries=60), NES(queries=100)], ids=lambda attack: attack.name)
 def test_a_seeded_attack_is_the_same_through_a_server(served, shapes, attack):
     remote, local = map(pc_adv.load_victim, served)
-    assert (remote.sha256, remote.class_names) == (local.sha256, local.class_names)
+    assert remote.describe()["sha256"] == local.describe()["sha256"]
+    assert remote.spec.class_names == local.spec.class_names
     clouds = shapes[1].sample(8).inputs()
     there, here = (
         pc_adv.run_attack(attack, v, LinfBall(0.2), clouds, local.predictions(clouds)) for v in (remote, local)
@@ -81,7 +82,7 @@ def test_the_stored_request_is_answered(served):
 
 def test_someone_elses_signature_in_batches_over_one_connection(server, root):
     victim = pc_adv.load_victim(f"{server.url}/theirs:predict#batch=2")
-    assert (victim.input_shape, victim.describe()["address"]) == ((64, 3), f"{server.url}/theirs/versions/3")
+    assert (victim.spec.shape, victim.describe()["address"]) == ((64, 3), f"{server.url}/theirs/versions/3")
     np.testing.assert_allclose(victim.scores(CLOUDS), pc_adv.load_victim(root / "theirs").scores(CLOUDS), atol=1e-5)
     assert len(server.requests) == 1 + 3
     assert len({port for port, _ in server.requests}) == 1
@@ -101,7 +102,7 @@ def test_a_busy_server_is_retried_a_bounded_number_of_times(server):
     ("status", "said", "cure"),
     [
         (429, "OOM when allocating tensor with shape[5,64,1024]", "out of memory"),
-        (504, "Timed out waiting for notification", "--rest_api_timeout_in_ms"),
+        (504, "Timed out waiting for notification", "rest_api_timeout_in_ms"),
         (400, "Task size 5 is larger than maximum input batch size 2", "max_batch_size"),
     ],
 )
@@ -174,7 +175,7 @@ def test_an_evaluation_that_loses_its_server_resumes(server, run_command):
     needed, server.requests = len(server.requests), []
     server.sabotage = lambda number: "drop" if number == needed - 3 else None
     assert "Repeat the command to resume" in run_command(cli.main, *flags, "--out", "out", status=2).err
-    assert "2 of 3 batches are done" in run_command(cli.main, *flags, "--out", "out").err
+    assert "2 of 3 steps are already" in run_command(cli.main, *flags, "--out", "out").err
     assert Path("out/adversarial.npy").read_bytes() == Path("whole/adversarial.npy").read_bytes()
 
 

@@ -55,7 +55,7 @@ def test_an_export_of_gvg_is_not_attacked_as_if_it_were_adaptively():
         pc_adv.load_victim("base"),
         (pc_adv.Examples(normal(2, 5, 3), np.arange(2)), pc_adv.PGD(steps=1), pc_adv.LinfBall(0.1)),
     )
-    with pytest.raises(pc_adv.InputError, match="--oblivious"):
+    with pytest.raises(pc_adv.InputError, match="`oblivious`"):
         pc_adv.evaluate(victim, *job)
     assert pc_adv.evaluate(victim.oblivious(), *job).settings["model"]["attacker"] == "oblivious"
 

@@ -154,7 +154,7 @@ RANKED = Victim(lambda images: np.tile(np.arange(43.0), (len(images), 1)), class
     [("second", 41), (" Fifth", 38), (0, 0), ("007", 7), ("stop", 14), ("Speed limit (120km/h)", 8), ("keep_left", 39)],
 )
 def test_targets(target, expected):
-    assert choose_target(target, RANKED, noise(2, 2, 3)) == expected
+    assert choose_target(target, RANKED.probabilities(np.zeros((1, 2, 2, 3)))[0], RANKED.spec.class_names) == expected
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_targets(target, expected):
 )
 def test_bad_targets(target, message):
     with pytest.raises(InputError, match=message):
-        choose_target(target, RANKED, noise(2, 2, 3))
+        choose_target(target, RANKED.probabilities(np.zeros((1, 2, 2, 3)))[0], RANKED.spec.class_names)
 
 
 def test_the_studys_figures_count_failures_as_infinitely_costly():

@@ -55,7 +55,7 @@ def module(monkeypatch, tmp_path):
 def test_an_import_gives_keras_all_that_a_file_names_and_no_other_function(module):
     model, clouds = module.build(), normal(2, 4, 3)
     model.save("theirs.keras")
-    with pytest.raises(pc_adv.InputError, match="--import"):
+    with pytest.raises(pc_adv.InputError, match="`import`"):
         pc_adv.load_model("theirs.keras")
     plugins.import_module("their_parts")
     plugins.register_functions(["rmtree"])

@@ -26,7 +26,8 @@ from tests.signs.helpers import noise
 UNDER_JAX = """
 import pathlib, sys
 sys.modules["tensorflow"] = None  # Importing it now fails.
-import jax, numpy as np, capsnet_gtsrb._api, pc_adv
+import jax, numpy as np, capsnet_gtsrb.domain, pc_adv
+from pc_adv.attacks.access import Access
 from pc_adv.attacks import APGD, BIM
 from pc_adv.cli import main
 

@@ -52,7 +52,7 @@ def test_it_learns_and_the_card_is_measured_on_the_stored_weights(trained_run, s
     assert card["model"]["sha256"] == victim.describe()["sha256"]
     assert (card["clean_examples"], card["data"]["validation_examples"]) == (64, 64)
     assert card["clean_accuracy"] > 0.8
-    assert json.loads((trained_run.folder / "card.json").read_text()) == {"format_version": 1, **card}
+    assert json.loads((trained_run.folder / "card.json").read_text()) == {"format_version": 2, **card}
     assert str(trained_run.folder.parent) not in json.dumps(card)
 
 
@@ -183,7 +183,7 @@ def test_nothing_is_replaced_without_being_asked(data, tmp_path):
     with pytest.raises(InputError, match="is not a run"):
         train(fresh_model(), *data, SHORT, out="mine", overwrite=True)
     first = train(fresh_model(), *data, SHORT)
-    with pytest.raises(InputError, match=r"finished run.*--overwrite"):
+    with pytest.raises(InputError, match=r"finished run.*`overwrite`"):
         train(fresh_model(), *data, SHORT, out=first.folder)
     assert train(fresh_model(), *data, SHORT).folder.name == "pointnet-max-fast-2"
     (first.folder / "notes.txt").write_text("mine")

@@ -47,7 +47,7 @@ def test_a_new_head_keeps_the_scores_of_the_classes_that_stay(kind, names):
     model(inputs)
     old = Victim(disturb(model), class_names="abcd")
     new = with_head_for(old, Examples(inputs, np.arange(3), class_names=list(names)), seed=1)
-    assert (new.class_names, new.outputs) == (tuple(names), old.outputs)
+    assert (new.spec.class_names, new.spec.outputs) == (tuple(names), old.spec.outputs)
     np.testing.assert_allclose(new.scores(inputs)[:, [0, 2]], old.scores(inputs)[:, [3, 1]], atol=1e-5)
     assert not np.isclose(new.scores(inputs)[0, 1], old.scores(inputs)[0]).any()
 

@@ -82,9 +82,7 @@ class CarliniWagner(Attack):
         run_round = partial(self._round, access, ball, -sign)
         units = _units(clean)
         best, record = clean.copy(), np.full(count, np.inf)
-        low, lambdas, high = (
-            np.full(count, start, np.float32) for start in (0, self.first_lambda, self.highest_lambda)
-        )
+        low, lambdas, high = (np.full(count, own, np.float32) for own in (0, self.first_lambda, self.highest_lambda))
         for _ in range(self.rounds):
             found, distances = access.run_compiled(key, run_round, clean, classes, lambdas, units)
             nearer = distances < record

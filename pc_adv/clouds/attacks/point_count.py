@@ -123,9 +123,8 @@ class DropPoints(Attack):
             kept = np.nonzero(_is_present(clouds))[1].reshape(len(clouds), -1)
             shown = kept[:, np.arange(inputs.shape[1]) % kept.shape[1]]
             gradient = np.zeros_like(inputs)
-            np.add.at(
-                gradient, (rows, shown), task.access.gradient(inputs[rows, shown], classes, self.straight_through)
-            )
+            by_shown = task.access.gradient(inputs[rows, shown], classes, self.straight_through)
+            np.add.at(gradient, (rows, shown), by_shown)
             outward = inputs[rows, kept, :3] - np.median(inputs[rows, kept, :3], axis=1, keepdims=True)
             saliency = -sign * np.sum(gradient[rows, kept, :3] * outward, axis=-1) * np.linalg.norm(outward, axis=-1)
             clouds[rows, kept[rows, np.argsort(-saliency, axis=1, kind="stable")[:, : len(group)]]] = np.nan

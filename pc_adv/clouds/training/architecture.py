@@ -13,9 +13,7 @@ from pc_adv.pooling.registry import make_pooling
 from pc_adv.support.errors import InputError, require_choice
 
 # Published networks, which are built whole and have no choice of pooling.
-NETWORKS: dict[str, type[CloudClassifier]] = {
-    network.backbone: network for network in (PointNet, PointNet2, GvGPointNet2)
-}
+NETWORKS: dict[str, type[CloudClassifier]] = {own.backbone: own for own in (PointNet, PointNet2, GvGPointNet2)}
 
 
 def choose_architecture(
@@ -37,18 +35,10 @@ def choose_architecture(
         if sizes:
             raise InputError(f"{name} has its published widths. Other widths are for {', '.join(BACKBONES)}.")
         return {"backbone": name}
-    chosen: dict[str, Any] = {
-        "backbone": "pointnet",
-        "pooling": "deepsym",
-        "widths": None,
-        "head_widths": None,
-        **stored,
-    }
+    chosen: dict[str, Any] = {"backbone": name, "pooling": "deepsym", "widths": None, "head_widths": None} | stored
     chosen["pooling_options"] = dict(stored.get("pooling_options", {}))
     if pooling is None and ":" in chosen["pooling"]:
-        raise InputError(
-            f"A settings file never imports code. To use its pooling, add `pooling={chosen['pooling']!r}`."
-        )
+        raise InputError(f"A settings file never imports code. For its pooling, add `pooling={chosen['pooling']!r}`.")
     if pooling and pooling.lower() != chosen["pooling"].lower():
         chosen |= {"pooling": pooling, "pooling_options": {}}
     if name != stored.get("backbone", name):  # Those widths were another backbone's.

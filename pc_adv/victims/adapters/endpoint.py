@@ -185,9 +185,7 @@ class Endpoint(ServedModel):
                 if self.fixed_batch or len(sent) == 1:
                     raise
                 self._batch = (len(sent) + 1) // 2
-                log.warning(
-                    f"The server {error.problem}. Going on with {self._batch} examples a request, not {len(sent)}."
-                )
+                log.warning(f"The server {error.problem}. Going on with {self._batch} examples a request.")
             else:
                 done += len(sent)
         return np.concatenate(answers)

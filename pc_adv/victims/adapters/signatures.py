@@ -24,9 +24,7 @@ def choose_signature(where: str, names: Collection[str], wanted: str | None) -> 
     names = [name for name in names if not name.startswith("__")]
     chosen = wanted or (names[0] if len(names) == 1 else DEFAULT_SIGNATURE)
     if chosen not in names:
-        raise InputError(
-            f"{where} has no signature {chosen!r}. Add #signature=NAME to it, with one of: {', '.join(names)}."
-        )
+        raise InputError(f"{where} has no signature {chosen!r}. Add #signature=NAME, with one of: {', '.join(names)}.")
     return chosen
 
 
@@ -68,9 +66,7 @@ def _choose_output(where: str, outputs: Mapping[str, TensorInfo], wanted: str | 
     shapes = {name: tensor.shape for name, tensor in outputs.items() if tensor.is_float}
     fitting = [name for name, shape in shapes.items() if shape is None or len(shape) in (1, 2)]
     if not wanted:  # One number an example scores two classes, but beside wider outputs it is more likely a confidence.
-        fitting = [
-            name for name in fitting if (shape := shapes[name]) is None or shape[1:] not in ((), (1,))
-        ] or fitting
+        fitting = [own for own in fitting if (shape := shapes[own]) is None or shape[1:] not in ((), (1,))] or fitting
     choices = (wanted,) if wanted else fitting if len(fitting) == 1 else SCORE_NAMES
     chosen = next((name for name in choices if name in fitting), None)
     if not fitting:

@@ -73,9 +73,7 @@ def _separated(sample: list[Line]) -> tuple[str, dict[int, list[str]]]:
     rows = tables[separator]
     if not rows:
         example = f" (line {sample[-1][0]} is {sample[-1][1][:60]!r})" if sample else ""
-        raise InputError(
-            f"no row has three numbers{example}. Write x, y and z on each row, without units or thousands marks."
-        )
+        raise InputError(f"no row has three numbers{example}. Write x, y and z, without units or thousands marks.")
     return separator, rows
 
 
