@@ -61,9 +61,9 @@ class LocalEqualisation(keras.layers.Layer):
         running = ops.cumsum(ops.reshape(histograms, (-1, _LEVELS)), axis=1)
         in_image = ops.take(ops.reshape(running, (-1,)), bins)
 
-        by_pixel = ops.transpose(ops.cast(grey, "uint8"))
+        by_pixel = ops.cast(ops.transpose(grey), "int16")  # The narrowest type that TFLite compares, and only by >=.
         centres, others = self._far_pairs
-        no_brighter = ops.take(by_pixel, others, axis=0) <= ops.take(by_pixel, centres, axis=0)
+        no_brighter = ops.take(by_pixel, centres, axis=0) >= ops.take(by_pixel, others, axis=0)
         far = ops.segment_sum(ops.cast(no_brighter, "int32"), centres, len(self._window_sizes))
         return in_image - ops.transpose(far)
 
