@@ -1,12 +1,15 @@
 """What the shared commands know of images, and the audit of a sign classifier."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from capsnet_gtsrb.attacks.capsattack import CapsAttack
 from capsnet_gtsrb.attacks.square import Square
+from capsnet_gtsrb.data.classes import GTSRB_CLASSES, hazard
 from capsnet_gtsrb.figures.attack import attack_figure
-from capsnet_gtsrb.fitting import fitted
+from capsnet_gtsrb.fitting import bridges, fitted, load_for
+from capsnet_gtsrb.models.loading import load_victim
 from capsnet_gtsrb.training.recipes import usual_ball
 from capsnet_gtsrb.viewing import bounded
 from pc_adv.attacks.pgd import ANNEALED
@@ -32,11 +35,18 @@ SIGNS = Domain(
     batch_size=64,
     attacks={"square": Square(), "capsattack": CapsAttack(), "vote": replace(ANNEALED, surrogate="vote")},
     region_search=Square,
-    surrogates=("smooth", "vote"),
+    backward_passes=("smooth", "vote"),
     apgd_targets=9,  # As in AutoAttack.
     explain=_explain,
     usual_mistakes="the range of values that the model expects (`bounds`), its order of colours (`bgr`)",
     figure=attack_figure,
+    load_victim=load_victim,
+    training_data=partial(load_for, split="train", insist=True),
+    shipped_surrogates=("lenet", "vgg"),
+    shipped_classes=GTSRB_CLASSES,
+    bridges=bridges,
+    untested="stickers, shadows, other viewpoints, blur, weather and night",
+    hazard=hazard,
 )
 
 

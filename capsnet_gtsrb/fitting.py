@@ -1,12 +1,15 @@
 """Fitting images and radii to the input that a model takes: its range of values, and its order of colours."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from keras import ops
 
 from capsnet_gtsrb.data.datasets import load_data
 from capsnet_gtsrb.viewing import image_shape
+from pc_adv.backend import Tensor
 from pc_adv.data.arrays import array_file
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.readings import settle
@@ -18,7 +21,13 @@ _USUAL_RANGES: tuple[Range, ...] = ((0.0, 1.0), (0.0, 255.0), (-1.0, 1.0), (-0.5
 
 
 def load_for(
-    victim: Victim, data: str | Path, *, data_range: Range | None = None, bgr: bool | None = None, insist: bool = False
+    victim: Victim,
+    data: str | Path,
+    *,
+    data_range: Range | None = None,
+    bgr: bool | None = None,
+    split: str = "test",
+    insist: bool = False,
 ) -> tuple[Victim, Examples]:
     """The victim with its bounds, and test data with its image size, range, colours and labels.
 
@@ -27,7 +36,7 @@ def load_for(
         bgr: Whether the model wants the colours in the reverse order.
         insist: Refuse if no reading is clearly right.
     """
-    examples = load_data(data, shape=image_shape(victim), bounds=victim.spec.bounds)
+    examples = load_data(data, split, shape=image_shape(victim), bounds=victim.spec.bounds)
     if not array_file(Path(data)):
         if data_range:
             raise InputError("`data_range` is for .npz and .h5 files. For the model's range, give `bounds`.")
@@ -53,6 +62,22 @@ def fitted(
     views = [_view(examples, *pair, reverse, len(stored_ranges) > 1) for reverse in orders for pair in pairs]
     victim, examples = settle(victim, views, insist=insist, is_declared=victim.spec.bounds is not None)
     return victim.declaring(bounds=examples.reading["bounds"]), examples
+
+
+def bridges(victim: Victim, examples: Examples, surrogate: Victim) -> list[Callable[[Tensor], Tensor]]:
+    """A way to the surrogate's image size for each order of colours, and for each range that it may want."""
+    (low, high), shape = victim.spec.bounds or _USUAL_RANGES[0], image_shape(surrogate)
+
+    def bridge(wanted: Range, reverse: bool, images: Tensor) -> Tensor:
+        images = (images - low) * ((wanted[1] - wanted[0]) / (high - low)) + wanted[0]
+        if tuple(images.shape[1:3]) != shape[:2]:
+            images = ops.image.resize(images, shape[:2], antialias=True)
+        if images.shape[-1] != shape[2]:
+            images = ops.repeat(ops.mean(images, axis=-1, keepdims=True), shape[2], axis=-1)
+        return ops.clip(images[..., ::-1] if reverse else images, *wanted)
+
+    ranges = [surrogate.spec.bounds] if surrogate.spec.bounds else _USUAL_RANGES
+    return [partial(bridge, wanted, reverse) for reverse in (False, True) for wanted in ranges]
 
 
 def _stored_ranges(examples: Examples, bounds: Range | None, given: Range | None) -> list[Range]:

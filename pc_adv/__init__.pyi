@@ -3,6 +3,7 @@ from .attacks.goals import Goal as Goal
 from .attacks.pgd import PGD as PGD
 from .attacks.running import run_attack as run_attack
 from .attacks.tasks import Task as Task
+from .auditing.comparison import compare as compare
 from .auditing.outcome import Audit as Audit
 from .auditing.suites import Stage as Stage
 from .auditing.suites import Suite as Suite

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Crop, Models, Photo, open_victims, photo_or_drawing
+from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Crop, Models, Photo, photo_or_drawing
 from pc_adv.commands import display, options, runner
 from pc_adv.results.formats import write_json
 from pc_adv.results.out_folders import OutFolder, experiment_folder
@@ -49,7 +49,7 @@ def affine(
     from capsnet_gtsrb.viewing import image_shape
     from pc_adv.backend.environment import announce_device
 
-    victims = open_victims(models or PAPER_MODELS, described)
+    victims = described.open_each(models or PAPER_MODELS)
     if data:
         out = out or Path("runs", "affine-curves")
         trial = Trial(victims, load_for_each(victims, data, limit, seed), out, overwrite)

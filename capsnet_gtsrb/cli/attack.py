@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from capsnet_gtsrb.cli.options import Crop, Models, PerChannel, Photo, Window, open_victims, photo_or_drawing
+from capsnet_gtsrb.cli.options import Crop, Models, PerChannel, Photo, Window, photo_or_drawing
 from pc_adv.commands import display, options, runner
 from pc_adv.results.formats import write_json
 from pc_adv.results.out_folders import OutFolder, own_json
@@ -65,7 +65,7 @@ def attack(
     from pc_adv.backend.environment import announce_device
 
     settings = CapsAttack(**chosen)
-    victims = open_victims(models or ["capsnet"], described)
+    victims = described.open_each(models or ["capsnet"])
     images = {name: photo_or_drawing(image, crop, image_shape(victim)) for name, victim in victims.items()}
     for name, victim in victims.items():  # One model's objection should not come after another's whole attack.
         choose_target(target, probabilities_of(victim, images[name][None])[0], victim.spec.class_names)

@@ -1,7 +1,6 @@
 """Flags that several sign commands have."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +11,6 @@ import typer
 import pc_adv
 from pc_adv.commands import options
 from pc_adv.commands.problems import DataFlags
-from pc_adv.results.checkpoints import shipped_folders
 from pc_adv.support.errors import InputError
 
 DATA_HELP = (
@@ -69,12 +67,6 @@ def parse_crop(text: str | None) -> tuple[int, int, int, int] | None:
     if box is None:
         raise InputError(f"--crop must be four whole numbers of pixels, LEFT,TOP,RIGHT,BOTTOM, not {text!r}.")
     return int(box[1]), int(box[2]), int(box[3]), int(box[4])
-
-
-def open_victims(models: Sequence[str], described: options.ModelFlags) -> dict[str, "pc_adv.Victim"]:
-    """Each `--model`'s victim. The flags that describe a model leave the shipped ones as they are."""
-    plain = options.ModelFlags(program=described.program)
-    return {model: (plain if model in shipped_folders() else described).open(model) for model in dict.fromkeys(models)}
 
 
 def photo_or_drawing(image: Path | None, crop: str | None, shape: tuple[int, ...]) -> np.ndarray:

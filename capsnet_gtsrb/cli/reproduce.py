@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Models, PerChannel, Window, open_victims
+from capsnet_gtsrb.cli.options import DATA_HELP, PAPER_MODELS, Models, PerChannel, Window
 from pc_adv.commands import display, options, runner
 from pc_adv.results.formats import write_json
 from pc_adv.results.out_folders import experiment_folder
@@ -59,7 +59,7 @@ def reproduce(
     stored, picture = out / "summary.json", out / "capsattack.png"
     files = experiment_folder(out, stored.name, "{}.png")
     files.check(out / RECORDS_FILE, stored, *([picture] if name == "capsattack" else []))
-    victims = open_victims(models or PAPER_MODELS, described)
+    victims = described.open_each(models or PAPER_MODELS)
     trial = Trial(victims, capsattack.right_for_all(victims, data, limit or usual_limit, seed), out, overwrite)
     announce_device()
     with files.writing():

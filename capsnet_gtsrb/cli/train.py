@@ -35,6 +35,7 @@ class SignTraining(TrainingFlags):
         from capsnet_gtsrb.training.run import build_model, kind_of
         from capsnet_gtsrb.viewing import bounded, image_shape
         from pc_adv import backend
+        from pc_adv.evaluation.readings import settled_splits
 
         devices, size, stored = backend.distribution_scope(), request.size, request.stored.get("model", {})
         changes = request.changes | given(epsilon=size and size.amount)
@@ -45,6 +46,7 @@ class SignTraining(TrainingFlags):
                 changes["epsilon"] = usual_ball(victim, epsilon=epsilon).epsilon
             recipe = capsnet_gtsrb.get_recipe(kind_of(victim.model) or "vgg", request.recipe, **changes)
             training, test = capsnet_gtsrb.load_splits(self.data, shape=image_shape(victim), bounds=victim.spec.bounds)
+            training, test = (training, test) if kind_of(victim.model) else settled_splits(victim, [(training, test)])
         else:
             kind = (self.model or stored.get("kind") or "capsnet").lower()
             recipe = capsnet_gtsrb.get_recipe(kind, request.recipe, **changes)

@@ -55,8 +55,8 @@ def train(
     Clean accuracy is measured on all of `test`, and PGD-200 on a sample of 200, at the recipe's epsilon or 8/255.
 
     Args:
-        model: "capsnet", "lenet" or "vgg", or any Keras model from images in [0, 1] to logits, trained in place.
-            A `Victim` of it may declare other outputs and bounds.
+        model: "capsnet", "lenet" or "vgg", or any Keras model or PyTorch module from images in [0, 1] to logits,
+            trained in place. A `Victim` of it may declare other outputs and bounds, a `mean` and a `std`.
         training: Validation is held out from these, by whole tracks where they are known.
         test: Used once, after the epoch has been chosen.
         recipe: A name means that model's recipe; for a model that is not ours, VGGNet's.

@@ -9,6 +9,7 @@ from keras import ops
 from pc_adv import backend
 from pc_adv.attacks.losses import Loss, log_odds
 from pc_adv.backend import Tensor, Tensors
+from pc_adv.backend.host_passes import relaxed
 from pc_adv.backend.precision import computing_in
 from pc_adv.support.errors import NoGradientError, QueryOnlyError
 from pc_adv.threats.balls import NormBall
@@ -30,11 +31,13 @@ class Access:
         self.precision, self._before, defence = victim.attacker.precision, before, victim.abilities.defence
         self.victim: Victim = (victim.attacker.is_oblivious and defence and defence.undefended) or victim
         self.passes, self.clip = self.victim.passes, victim.spec.clip
-        self._key = (self.precision, before, victim.spec.bounds)
+        self._key: tuple[Hashable, ...] = (self.precision, before, victim.spec.bounds)
 
     @property
     def clear_margin(self) -> float:
         """The share of the logits' spread by which a search must lead, for the pass that judges it to agree."""
+        if self.passes.twin and self.passes.twin.is_quantised:
+            return 0.1
         return 0.05 if self.passes.abilities.is_random else 1e-3 if self.precision == "float32" else 0.02
 
     def is_won(self, lead: Tensor, logits: Tensor) -> Tensor:
@@ -93,6 +96,7 @@ class Access:
         passes, abilities, model = self.passes, self.passes.abilities, self.victim.model
         if not abilities.gradient:
             raise QueryOnlyError("The model gives no gradients, which this attack needs. Use one such as nes.")
+        shape = self._shape_after(shape)
         own, fast = abilities.surrogates.get(surrogate or ""), not passes.activation and abilities.fast_path
         with computing_in(self.precision, model):
             path: Any = own(shape) if own else fast and fast.fast_path(shape, training=False)
@@ -109,7 +113,7 @@ class Access:
                 return loss(logits, labels, targets), logits
 
             smoothing = progress if surrogate and not own else None
-            with backend.relaxed(straight_through=straight_through, progress=smoothing):
+            with relaxed(straight_through=straight_through, progress=smoothing):
                 logits, gradient = backend.input_gradient(objective, inputs)
             if gradient is None:
                 raise NoGradientError(
@@ -132,8 +136,12 @@ class Access:
     def surrogates(self, shape: Sequence[int]) -> tuple[str, ...]:
         """The names of the model's other backward passes. Someone else's has "smooth" if it pools by a maximum."""
         abilities = self.passes.abilities
-        if abilities.surrogates or abilities.is_ours or not abilities.compiles:
+        if abilities.surrogates or abilities.is_ours or not (abilities.compiles or self.passes.twin):
             return tuple(abilities.surrogates)
         if self.passes.pools_by_maximum is None:
-            self.passes.pools_by_maximum = backend.pools_by_maximum(self.passes.forward, np.zeros((1, *shape), "f4"))
+            like = np.zeros((1, *self._shape_after(shape)), np.float32)
+            self.passes.pools_by_maximum = backend.pools_by_maximum(self.passes.forward, like)
         return ("smooth",) if self.passes.pools_by_maximum else ()
+
+    def _shape_after(self, shape: Sequence[int]) -> Sequence[int]:
+        return self._before(ops.ones((1, *shape))).shape[1:] if self._before else shape

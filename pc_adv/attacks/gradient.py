@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from keras import ops
@@ -13,7 +13,7 @@ from keras import ops
 from pc_adv import backend
 from pc_adv.attacks.access import Access
 from pc_adv.attacks.base import Attack
-from pc_adv.attacks.losses import ANY_CLASS, LOSSES, Loss, LossName, margin
+from pc_adv.attacks.losses import ANY_CLASS, LOSSES, Loss, LossName, divergence, margin
 from pc_adv.attacks.tasks import Task
 from pc_adv.backend import Tensor, Tensors
 from pc_adv.backend.static_shapes import by_row
@@ -113,9 +113,14 @@ class GradientAttack(Attack):
             rows, found, run = rows[~fooled], found[~fooled], run + 1
         return best
 
-    def last_iterate(self, access: Access, threat: Threat, clean: Tensor, labels: Tensor, seeds: Tensor) -> Tensor:
-        """The inputs after one untargeted run of all its steps, as training wants them. For compiled code."""
-        step, first = self._unstopped(access, threat, clean, labels, seeds)
+    def last_iterate(
+        self, access: Access, threat: Threat, clean: Tensor, labels: Tensor, seeds: Tensor, reference: Tensor = None
+    ) -> Tensor:
+        """The inputs after one untargeted run of all its steps, as training wants them. For compiled code.
+
+        Given `reference` logits, it climbs the divergence from those in place of its own loss.
+        """
+        step, first = self._unstopped(access, threat, clean, labels, seeds, reference)
         last = ops.fori_loop(0, self.steps, lambda number, state: step(number, state)[1:], first)[0]
         return access.applied(threat, clean, last)
 
@@ -132,14 +137,15 @@ class GradientAttack(Attack):
         return ops.fori_loop(0, self.steps + 1, advance, (ops.cast(labels[:, None] * slots, "float32"), *first))[0]
 
     def _unstopped(
-        self, access: Access, threat: Threat, clean: Tensor, labels: Tensor, seeds: Tensor
+        self, access: Access, threat: Threat, clean: Tensor, labels: Tensor, seeds: Tensor, reference: Tensor = None
     ) -> tuple[Callable[[Tensor, Tensors], Tensors], Tensors]:
         """A step of an untargeted run by its number, and that run's first state."""
         start, zeros = self._start(access, threat, clean, seeds), ops.zeros_like(labels)
-        step = self._step_function(access, threat, 1, access.applied(threat, clean, start).shape[1:])
+        loss, aims = (self._loss, zeros + ANY_CLASS) if reference is None else (divergence, reference)
+        step = self._step_function(access, threat, loss, access.applied(threat, clean, start).shape[1:])
 
         def numbered(number: Tensor, state: Tensors) -> Tensors:
-            return step(state, zeros + ops.cast(number, "int32"), clean, labels, zeros + ANY_CLASS)
+            return step(state, zeros + ops.cast(number, "int32"), clean, labels, aims)
 
         return numbered, (start, *self._first_memory(start))
 
@@ -147,7 +153,8 @@ class GradientAttack(Attack):
         clean, classes, aims, seeds, radius = arrays
         threat = _with_radius(threat, radius[0])
         start, zeros = self._start(access, threat, clean, seeds), ops.zeros_like(classes)
-        step = self._step_function(access, threat, sign, access.applied(threat, clean, start).shape[1:])
+        loss: Loss = self._loss if sign > 0 else lambda *arrays: -self._loss(*arrays)
+        step = self._step_function(access, threat, loss, access.applied(threat, clean, start).shape[1:])
 
         def advance(best: Tensor, record: Tensor, passes: Tensor, _: Tensor, *rest: Tensor) -> Tensors:
             *state, clean, classes, aims = rest
@@ -183,7 +190,7 @@ class GradientAttack(Attack):
         """Here an aim is one of the likeliest wrong classes."""
         targets = np.full((1, len(task.labels)), ANY_CLASS, np.int32)
         if self.targets and task.targets is None:
-            scores = task.access.victim.logits(task.inputs)
+            scores = task.access.logits(task.inputs, fast=False)
             scores[np.arange(len(scores)), task.labels] = -np.inf
             targets = np.argsort(-scores, axis=1, kind="stable")[:, :-1].T.astype(np.int32)[: self.targets]
             task.queries[:] += 1
@@ -196,9 +203,8 @@ class GradientAttack(Attack):
     def _loss(self, logits: Tensor, classes: Tensor, aims: Tensor = None) -> Tensor:
         return LOSSES[self.loss](logits, classes, aims)
 
-    def _step_function(self, access: Access, threat: Threat, sign: int, shape: Sequence[int]) -> Callable[..., Tensors]:
+    def _step_function(self, access: Access, threat: Threat, loss: Loss, shape: Any) -> Callable[..., Tensors]:
         """A function from the parameters and memory to the logits, followed by the next parameters and memory."""
-        loss: Loss = self._loss if sign > 0 else lambda *arrays: -self._loss(*arrays)
         once, passes = self._gradient_function(access, loss, shape), self._passes_a_step(access)
 
         def step(state: Tensors, number: Tensor, clean: Tensor, classes: Tensor, aims: Tensor) -> Tensors:

@@ -63,6 +63,11 @@ def difference_of_logits_ratio(logits: Tensor, labels: Tensor, targets: Tensor |
     return margin(logits, labels, targets) / (first - (third + fourth) / 2 + 1e-12)
 
 
+def divergence(logits: Tensor, labels: Tensor, reference: Tensor) -> Tensor:
+    """Kullback and Leibler's, of these logits' softmax from that of the `reference` logits. The labels play no part."""
+    return ops.sum(ops.softmax(reference) * (ops.log_softmax(reference) - ops.log_softmax(logits)), axis=-1)
+
+
 LOSSES: dict[str, Loss] = {
     "cross-entropy": log_odds,
     "scaled-cross-entropy": scaled_log_odds,

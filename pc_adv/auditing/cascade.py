@@ -13,6 +13,7 @@ from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.pgd import ANNEALED
 from pc_adv.attacks.running import MISCLASSIFIED, UNBROKEN, adaptive_attacks, attack_in_turn, make_task
 from pc_adv.attacks.tasks import Task
+from pc_adv.attacks.transfer import Surrogate, Transfer
 from pc_adv.auditing.domains import Domain, OtherThreats
 from pc_adv.auditing.suites import NAMES, Stage, Suite
 from pc_adv.data.examples import Examples
@@ -34,6 +35,7 @@ class Cascade:
 
     Args:
         sample: A task of a few examples, on which the attacks say whether they can run.
+        surrogates: The models that its attacks may transfer from.
 
     Attributes:
         stages: Those of the suite that can run, with the settings that suit the model.
@@ -42,8 +44,17 @@ class Cascade:
         unbounded_radius: For a ball, one that lets any input become any other. Nothing should survive it.
     """
 
-    def __init__(self, domain: Domain, suite: Suite, victim: Victim, seen: Inspection, sample: Task) -> None:
+    def __init__(
+        self,
+        domain: Domain,
+        suite: Suite,
+        victim: Victim,
+        seen: Inspection,
+        sample: Task,
+        surrogates: Sequence[Surrogate] = (),
+    ) -> None:
         self.victim, self.seen, self.threat, self._sample = victim, seen, sample.threat, sample
+        self._surrogates = surrogates
         self.suite, threat, quick = suite, sample.threat, suite.is_quick
         self.stages, self.skipped = self._runnable(suite)
         if not self.stages:
@@ -54,8 +65,11 @@ class Cascade:
         own = {stage.attack for stage in self.stages}
         self.is_weak = not own >= {stage.attack for stage in self._runnable(domain.suite("quick"))[0]}
         search = replace(domain.fallbacks(threat)[0], queries=200 if quick else 1000)
-        self.curve_attack = self._suited(replace(ANNEALED, steps=10 if quick else 30)) if seen.is_white_box else search
+        short = self._suited(replace(ANNEALED, steps=10 if quick else 30))
+        self.curve_attack = short if seen.is_white_box else search
         self._after_rounding = self._suited(ANNEALED) if seen.is_white_box else search
+        transfers = [stage.attack for stage in self.stages if isinstance(stage.attack, Transfer)]
+        self._curve_transfers = transfers[: len(surrogates)] if seen.is_doubtful else []
         self._resized = self._other_radii() if threat.is_continuous else {}
         self.unbounded_radius: float | None = None
         self.other_threats: OtherThreats = {}
@@ -103,17 +117,32 @@ class Cascade:
     def _runnable(self, suite: Suite) -> tuple[list[Stage], list[dict[str, str]]]:
         stages, skipped = [], []
         for stage in (own for own in cast(Sequence[Stage], suite.stages) if own.when(self.seen, self.threat)):
-            is_blind = stage.attack.needs_gradient and not self.seen.is_white_box
-            aimed = [] if is_blind or not stage.aims_at_defence else adaptive_attacks(stage.attack, self.victim)
-            for attack in map(self._suited, aimed if stage.aims_at_defence else [stage.attack]):
+            attacks, obstacle = self._attacks_of(stage)
+            for attack in attacks:
                 try:
-                    if is_blind:
-                        raise InputError("There is no usable gradient.")
+                    if obstacle:
+                        raise InputError(obstacle)
                     attack.check(self._sample)
                     stages.append(Stage(attack, stage.name))
                 except InputError as error:
-                    skipped.append({"attack": stage.name or describe_attack(attack.describe()), "reason": str(error)})
-        return list(dict.fromkeys(stages)), skipped
+                    title = stage.name or describe_attack(attack.describe())
+                    title = "Transfer" if stage.transfers and obstacle else title
+                    skipped.append({"attack": title, "reason": str(error)})
+        return list(dict.fromkeys(stages)), [row for number, row in enumerate(skipped) if row not in skipped[:number]]
+
+    def _attacks_of(self, stage: Stage) -> tuple[list[Attack], str | None]:
+        """Those that a stage stands for on this model, and why they cannot run, if that is known already."""
+        attack: Any = stage.attack
+        if stage.transfers and self._surrogates:
+            transfers = (Transfer.of(attack, source, self._sample) for source in self._surrogates)
+            return [own for own in transfers if own], None
+        if stage.transfers:
+            return [attack] * self.seen.is_doubtful, "No shipped model knows these classes. Give a `surrogate`."
+        if attack.needs_gradient and not self.seen.is_white_box:
+            reason = f"There is no usable gradient. {self.victim.abilities.no_gradient}".strip()
+            return [self._suited(attack)] * (not stage.aims_at_defence), reason
+        aimed = adaptive_attacks(attack, self.victim) if stage.aims_at_defence else [attack]
+        return list(map(self._suited, aimed)), None
 
     def _other_radii(self) -> dict[float, Threat]:
         """The threat at each of the curve's radii that it accepts."""
@@ -131,7 +160,9 @@ class Cascade:
         def try_radius(threat: Threat, where: float, *attacks: Attack) -> None:
             if len(rows := np.flatnonzero(radii == where)):
                 own = replace(task.rows(rows), threat=threat)
-                outcome = attack_in_turn([self.curve_attack, *attacks], self.victim, own, own.labels)
+                outcome = attack_in_turn(
+                    [*self._curve_transfers, self.curve_attack, *attacks], self.victim, own, own.labels
+                )
                 radii[rows[outcome.success]] = threat.epsilon
 
         above = epsilon

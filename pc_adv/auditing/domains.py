@@ -14,6 +14,7 @@ from pc_adv.attacks.estimation import NES, SPSA
 from pc_adv.attacks.pgd import ANNEALED, BIM, FGSM, MIM, PGD
 from pc_adv.attacks.query import QueryAttack
 from pc_adv.attacks.random_search import Evolution, RandomSearch, RegionSearch, SimBA
+from pc_adv.attacks.transfer import Bridge
 from pc_adv.auditing.suites import Suite, built_in_suite
 from pc_adv.data.examples import Examples
 from pc_adv.results.pictures import one_of_each_class
@@ -42,22 +43,34 @@ class Domain:
     Attributes:
         attacks: Those that commands offer by name, beside the general ones.
         region_search: Its form of the Square attack.
-        surrogates: The other backward passes that its models may have.
+        backward_passes: The other ones that its models may have.
         apgd_targets: How many classes an audit's targeted APGD aims at.
         explain: From a result's settings to its norm ball in plain words.
         usual_mistakes: What to check when clean accuracy is near chance.
         figure: From clean examples, their attacked inputs, the labels of those and the settings, to a picture.
+        training_data: From a model and a data set's name or path, to both as they meet, with the training examples.
+        shipped_surrogates: The models that an audit transfers from by default. They know the `shipped_classes`.
+        bridges: From the audited model, its examples and a surrogate, to the ways in which that may want them.
+        untested: What can also happen to such inputs, for the report's list of what an audit leaves out.
+        hazard: From a true class's name and the answer's, to why that confusion is dangerous, if it is known to be.
         other_threats: From the victim, an example's shape, the ball and whether to be quick, to an audit's extra rows.
     """
 
     batch_size: int
     attacks: Mapping[str, Attack]
     region_search: type[RegionSearch]
-    surrogates: Sequence[str]
+    backward_passes: Sequence[str]
     apgd_targets: int
     explain: Callable[[dict[str, Any]], str]
     usual_mistakes: str
     figure: Callable[[Examples, np.ndarray, np.ndarray, dict[str, Any]], Figure]
+    load_victim: Callable[[str], Victim]
+    training_data: Callable[[Victim, str], tuple[Victim, Examples]]
+    shipped_surrogates: Sequence[str]
+    shipped_classes: Sequence[str]
+    bridges: Callable[[Victim, Examples, Victim], Sequence[Bridge]]
+    untested: str
+    hazard: Callable[[str, str], str | None] = lambda *_: None
     other_threats: Callable[[Victim, tuple[int, ...], NormBall, bool], OtherThreats] = lambda *_: {}
 
     def attack(self, name: str, **changes: Any) -> Attack:
@@ -65,7 +78,7 @@ class Domain:
         return build_plugin(name, Attack, {**ATTACKS, **self.attacks}, **changes)
 
     def suite(self, name: str) -> Suite:
-        return built_in_suite(name, self.region_search, self.surrogates, self.apgd_targets)
+        return built_in_suite(name, self.region_search, self.backward_passes, self.apgd_targets)
 
     def fallbacks(self, threat: Threat | None) -> tuple[QueryAttack, ...]:
         """What follows a gradient attack where some examples have no gradient."""

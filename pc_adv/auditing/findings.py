@@ -104,11 +104,12 @@ def _gradients(seen: Evidence) -> Iterator[Finding]:
             "Write the defence in keras.ops, with a smooth stand-in for the step that has no gradient.",
         )
     if not seen.inspection.is_white_box:
+        transfers = sum("from" in attack for attack in seen.settings["attacks"])
         yield Finding(
             "query-only",
-            "Only the model's scores could be used, so this result is weak evidence.",
-            f"No gradient was available. An example got up to {columns['queries'].max():,} queries.",
-            "Audit the model's own file, or give the function a gradient.",
+            "The model's own gradient could not be used, so this result is weak evidence.",
+            f"An example got up to {columns['queries'].max():,} queries, and {transfers or 'no'} transfer attacks.",
+            "Audit the model in a form that has a gradient, or give that as `surrogate`.",
         )
     if kind in ("straight-through", "zero") or np.mean(columns.get("zero_gradients", 0)) > _NOTABLE_SHARE:
         revived = "" if kind != "straight-through" else " The audit passed it straight through, which is approximate."

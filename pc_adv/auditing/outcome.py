@@ -53,21 +53,31 @@ class Audit(_Tables):
     def robust_accuracy(self) -> float:
         return float(self.result.summary()["robust_accuracy"])
 
-    def objections(self, min_robust: float, *, allow_weak: bool = False) -> list[str]:
-        """Why the model is not shown to reach `min_robust`; empty if it is. The interval's lower end is judged."""
-        require_number("`min_robust`", min_robust)
-        low = self.result.summary()["robust_interval"][0]
-        reasons = [f"the 95% interval starts at {low:.2%}, below {min_robust:.2%}"] if low < min_robust else []
-        if not allow_weak and (codes := [finding.code for finding in self.warnings if finding.weakens_result]):
-            reasons.append(f"the evidence is weak ({', '.join(codes)}), and `allow_weak` was not given")
+    def objections(
+        self, min_robust: float | None = None, *, min_clean: float | None = None, allow_weak: bool = False
+    ) -> list[str]:
+        """Why the model is not shown to reach these accuracies; empty if it is. An interval's lower end is judged."""
+        summary, reasons = self.result.summary(), []
+        for kind, least in (("robust", min_robust), ("clean", min_clean)):
+            require_number(f"`min_{kind}`", least or 0)
+            if (low := summary[f"{kind}_interval"][0]) < (least or 0):
+                reasons.append(f"the {kind} accuracy's 95% interval starts at {low:.2%}, below {least:.2%}")
+        if min_robust is not None and not allow_weak and self.weaknesses:
+            reasons.append(f"the evidence is weak ({', '.join(self.weaknesses)}), and `allow_weak` was not given")
         return reasons
 
-    def judged(self, min_robust: float | None, *, allow_weak: bool = False) -> "Audit":
-        """This audit with the verdict on `min_robust`, if there is one."""
-        if min_robust is None:
-            return self
-        objections = self.objections(min_robust, allow_weak=allow_weak)
-        return replace(self, gate={"min_robust": min_robust, "allow_weak": allow_weak, "objections": objections})
+    def judged(
+        self, min_robust: float | None = None, *, min_clean: float | None = None, allow_weak: bool = False
+    ) -> "Audit":
+        """This audit with the verdict on these accuracies, if any is given."""
+        asked: dict[str, Any] = {"min_robust": min_robust, "min_clean": min_clean, "allow_weak": allow_weak}
+        is_asked = min_robust is not None or min_clean is not None
+        return replace(self, gate=asked | {"objections": self.objections(**asked)}) if is_asked else self
+
+    @property
+    def weaknesses(self) -> list[str]:
+        """The codes of the warnings for which the true robust accuracy may be far lower."""
+        return [finding.code for finding in self.warnings if finding.weakens_result]
 
     def summary(self) -> dict[str, Any]:
         """What `audit.json` holds."""

@@ -2,23 +2,30 @@
 
 import base64
 import io
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from pc_adv.auditing.domains import Domain
 from pc_adv.auditing.outcome import Audit
-from pc_adv.results.descriptions import describe_accuracy, describe_attack, remarks_on
+from pc_adv.results.descriptions import answer_name, describe_accuracy, describe_attack, remarks_on
 from pc_adv.results.fonts import fit_fonts
 from pc_adv.results.pictures import FOOLED, HELD
 from pc_adv.support.files import staged
 from pc_adv.support.terminal import printable
 
+_ENOUGH_TO_RANK = 20  # Examples of a class. With fewer, its 95% interval may span more than 45 points.
 
-def write_report(path: Path, audit: Audit, threat_in_words: str, examples: Figure, command: str | None) -> None:
-    """Every name is escaped, and the page's own policy forbids scripts and requests."""
+
+def write_report(path: Path, audit: Audit, domain: Domain, examples: Figure, notes: dict[str, Any]) -> None:
+    """`notes` are the plan's. Every name is escaped, and the page's own policy forbids scripts and requests."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("pc_adv.auditing", "."),
         autoescape=True,
@@ -35,10 +42,26 @@ def write_report(path: Path, audit: Audit, threat_in_words: str, examples: Figur
         "source": _data_url,
     }
     figures = {"curve_figure": audit.curve and _curve_figure(audit), "examples_figure": examples}
-    texts = {"words": threat_in_words, "command": command, "remarks": remarks_on(audit.summary())}
-    page = pages.get_template("report.html").render(audit.summary() | figures | texts)
+    texts = {"words": notes["meaning"], "command": notes["command"], "name": notes.get("name", "a model")}
+    texts |= {"remarks": remarks_on(audit.summary()), "date": date.today().isoformat(), "untested": domain.untested}
+    ranked = [row for row in audit.classes if row["examples"] >= _ENOUGH_TO_RANK]
+    confusions = _confusions(audit, domain, notes["class_names"])
+    tables = {"ranked": ranked, "enough": _ENOUGH_TO_RANK, "confusions": confusions}
+    page = pages.get_template("report.html").render(audit.summary() | figures | texts | tables)
     with staged(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
+
+
+def _confusions(audit: Audit, domain: Domain, class_names: Sequence[str] | None) -> list[dict[str, Any]]:
+    """What the attacks turned rightly classified examples into: the dangerous first, and then the commonest."""
+    result, rows = audit.result, []
+    right = result.clean_predictions == result.labels
+    pairs = np.stack([result.labels, np.asarray(result.adversarial_predictions)], axis=1)[right]
+    for (label, answer), count in Counter((own, other) for own, other in pairs.tolist() if own != other).items():
+        truth, taken = answer_name(label, class_names), answer_name(answer, class_names)
+        counts = {"examples": count, "of": int(np.sum(pairs[:, 0] == label))}
+        rows.append({"truth": truth, "answer": taken, "hazard": domain.hazard(truth, taken), **counts})
+    return sorted(rows, key=lambda row: (not row["hazard"], -row["examples"], row["of"], row["truth"]))
 
 
 def _curve_figure(audit: Audit) -> Figure:

@@ -1,9 +1,10 @@
 """An audit from start to finish."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.running import make_task
@@ -13,18 +14,20 @@ from pc_adv.auditing.findings import Evidence
 from pc_adv.auditing.outcome import Audit, summarise
 from pc_adv.auditing.report import write_report
 from pc_adv.auditing.suites import Suite
+from pc_adv.auditing.surrogates import surrogates_for
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.batches import make_plan, measured, result_of
 from pc_adv.evaluation.inspection import Inspection, inspect
 from pc_adv.evaluation.readings import settled
 from pc_adv.results.formats import parsed
+from pc_adv.results.journal import first_difference
 from pc_adv.results.parts import Parts, Shard
 from pc_adv.results.result import ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, RESULT_FILE, CleanRows
 from pc_adv.results.result_folders import ResultFolder, other_threat_file
 from pc_adv.support.errors import InputError, require_number
 from pc_adv.threats.balls import NORMS
 from pc_adv.threats.base import Threat
-from pc_adv.victims.victim import Victim
+from pc_adv.victims.victim import AnyModel, Victim
 
 
 def run_audit(
@@ -41,13 +44,23 @@ def run_audit(
     out: str | Path | None = None,
     overwrite: bool = False,
     shard: str | None = None,
+    surrogates: Mapping[str, AnyModel] | None = None,
+    name: str | None = None,
     command: str | None = None,
-    min_robust: float | None = None,
-    allow_weak: bool = False,
+    reuse: bool = False,
+    **gate: Any,
 ) -> Audit:
-    """What each package's `audit` does. `command` is for the report to quote."""
+    """What each package's `audit` does.
+
+    Args:
+        name: The model's. It and the `command` are for the report to quote.
+        reuse: Take a finished audit in `out` for this one, if it has the same settings and weights.
+        gate: As for `Audit.judged`.
+    """
     if quick and suite:
         raise InputError("`quick` chooses a suite, and so does `suite`. Give only one.")
+    if stray := gate.keys() - {"min_robust", "min_clean", "allow_weak"}:
+        raise TypeError(f"An audit takes no argument {stray.pop()}.")
     folder, share = None if out is None else ResultFolder(out), Shard.parse(shard) if shard else None
     victim, examples = settled(victim, examples)
     batch_size = domain.batch_size if batch_size is None else batch_size
@@ -55,14 +68,21 @@ def run_audit(
     if threat.is_continuous:
         require_number("`epsilon`", threat.epsilon, positive=True)
     seen = inspect(victim, examples, threat, batch_size)
-    cascade = Cascade(domain, suite or domain.suite("quick" if quick else "standard"), victim, seen, sample)
-    if folder:
-        folder.refuse_taken(*audit_files(cascade.other_threats), overwrite=overwrite)
+    sources = surrogates_for(domain, victim, examples, surrogates or {}, are_needed=seen.is_doubtful)
+    cascade = Cascade(domain, suite or domain.suite("quick" if quick else "standard"), victim, seen, sample, sources)
     settings = cascade.describe() | {"seed": seed} | ({"goal": goal.describe(victim)} if goal else {})
     notes = {"inspection": asdict(seen), "command": command, "meaning": _meaning(threat)}
+    notes["name"] = name or getattr(victim.model, "__name__", type(victim.model).__name__)
     plan = make_plan("audit", victim, examples, settings, batch_size, **notes)
+    if folder and reuse and not overwrite and (folder.path / REPORT_FILE).exists():
+        stored = Audit.load(folder.path)
+        overwrite = not first_difference({key: stored.result.settings.get(key) for key in plan.settings}, plan.settings)
+        if overwrite and plan.settings["model"]["sha256"]:
+            return stored.judged(**gate)
+    if folder:
+        folder.refuse_taken(*audit_files(cascade.other_threats), overwrite=overwrite)
     with measured(plan, examples, partial(cascade.measure, goal, seed), folder, share, overwrite) as parts:
-        return audit_of(domain, parts, None if share else folder, examples.inputs, min_robust, allow_weak)
+        return audit_of(domain, parts, None if share else folder, examples.inputs, **gate)
 
 
 def audit_files(other_threats: Iterable[str]) -> list[str]:
@@ -70,19 +90,12 @@ def audit_files(other_threats: Iterable[str]) -> list[str]:
     return [RESULT_FILE, ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, *map(other_threat_file, other_threats)]
 
 
-def audit_of(
-    domain: Domain,
-    parts: Parts,
-    folder: ResultFolder | None,
-    clean_rows: CleanRows,
-    min_robust: float | None,
-    allow_weak: bool,
-) -> Audit:
+def audit_of(domain: Domain, parts: Parts, folder: ResultFolder | None, clean_rows: CleanRows, **gate: Any) -> Audit:
     """The parts' audit. Given a folder, it is stored there with its verdict, report and adversarial inputs."""
     notes, result = parts.plan.notes, result_of(parts, folder)
     settings, inspection = result.settings, parsed(Inspection, notes["inspection"], parts.paths[0].parent)
     seen = Evidence(inspection, settings, parts.columns(), domain.usual_mistakes)
-    audit = summarise(result, seen, notes["class_names"]).judged(min_robust, allow_weak=allow_weak)
+    audit = summarise(result, seen, notes["class_names"]).judged(**gate)
     if folder:
         with folder.writing():
             audit.save(folder.path)
@@ -90,7 +103,7 @@ def audit_of(
                 parts.write_inputs(f"adversarial_inputs_{name}", folder.path / other_threat_file(name))
             examples = domain.stored_figure(folder.path, result, clean_rows, notes["class_names"])
             words = domain.explain(settings) if settings["threat"].get("norm") in NORMS else notes["meaning"]
-            write_report(folder.path / REPORT_FILE, audit, words, examples, notes["command"])
+            write_report(folder.path / REPORT_FILE, audit, domain, examples, notes | {"meaning": words})
     return audit
 
 

@@ -28,12 +28,14 @@ class Stage:
             it is called after its attack, and starts exactly where `evaluate` starts that attack.
         when: Whether the stage suits a model, from what a first look at it showed and from the threat.
         aims_at_defence: Run the attacks that the model's defence calls for, with this attack's budget, in its place.
+        transfers: Run the attack on each of the audit's surrogates, and try the results on the model.
     """
 
     attack: Attack
     name: str | None = None
     when: Condition = field(default=lambda seen, threat: True, kw_only=True, compare=False, repr=False)
     aims_at_defence: bool = field(default=False, kw_only=True)
+    transfers: bool = field(default=False, kw_only=True)
 
     @property
     def stream(self) -> int:
@@ -77,12 +79,12 @@ class Suite:
         return Suite("+".join([self.name, *(own.name for own in attacks)]), self.version, [*self.stages, *attacks])
 
 
-def built_in_suite(name: str, region_search: type[RegionSearch], surrogates: Sequence[str], targets: int) -> Suite:
+def built_in_suite(name: str, region_search: type[RegionSearch], passes: Sequence[str], targets: int) -> Suite:
     """The "quick" suite, or the "standard" one, which has all of its stages and more. Cheap attacks come first.
 
     Args:
         region_search: The domain's form of the Square attack.
-        surrogates: The other backward passes that its models may have.
+        passes: The other backward passes that its models may have.
         targets: How many classes the targeted APGD aims at.
     """
     require_choice("`suite`", name, NAMES)
@@ -90,7 +92,7 @@ def built_in_suite(name: str, region_search: type[RegionSearch], surrogates: Seq
 
     def other_passes(steps: int) -> list[Stage]:
         usual = replace(ANNEALED, steps=steps)
-        stages = [Stage(replace(usual, surrogate=own), when=_having(own)) for own in surrogates]
+        stages = [Stage(replace(usual, surrogate=own), when=_having(own)) for own in passes]
         return [*stages, Stage(usual, aims_at_defence=True)]
 
     def scores_only(searches: int, estimates: int) -> list[Stage]:
@@ -117,6 +119,9 @@ def built_in_suite(name: str, region_search: type[RegionSearch], surrogates: Seq
             Stage(PGD()),
             Stage(replace(ANNEALED, steps=300)),
         ]
+    carried = [replace(ANNEALED, steps=30), replace(ANNEALED, steps=30, surrogate="smooth")]
+    carried += [replace(aimed, steps=30, targets=2), *([ANNEALED, PGD(), replace(aimed, targets=5)] if is_full else ())]
+    stages += [Stage(attack, transfers=True) for attack in carried]
     for queries in budgets:
         stages.append(Stage(region_search(queries=queries), when=_both(_is_ball, lambda seen, _: seen.is_white_box)))
     return Suite(name, VERSION, [*stages, *scores_only(1000, 500), *(scores_only(5000, 2000) if is_full else ())])
@@ -140,7 +145,7 @@ def _has_choice(seen: Inspection, _: Threat) -> bool:
 
 
 def _doubts(seen: Inspection, _: Threat) -> bool:
-    return not seen.is_white_box or seen.has_blind_spots or seen.gradients == "misleading"
+    return seen.is_doubtful
 
 
 def _is_ball(_: Inspection, threat: Threat) -> bool:

@@ -16,7 +16,7 @@ from pc_adv.support.errors import InputError, first_line
 from pc_adv.support.files import staged
 from pc_adv.support.plugins import register_functions
 
-_WEIGHTS_MEMBER = "model.weights.h5"
+CONFIG_MEMBER, _WEIGHTS_MEMBER = "config.json", "model.weights.h5"
 _HUGE_KERNEL = 1 << 24
 _sources: WeakKeyDictionary[keras.Model, Path] = WeakKeyDictionary()
 
@@ -77,12 +77,14 @@ def _narrowed(values: np.ndarray) -> np.ndarray:
 
 
 def load_keras_file(path: Path) -> keras.Model:
-    """Load a model in Keras's safe mode, which runs no code from the file."""
-    if not zipfile.is_zipfile(path):
+    """Load a `.keras` file, an unzipped one or an `.h5` file in Keras's safe mode, which runs no code from it."""
+    if not (path.is_dir() or zipfile.is_zipfile(path) or is_h5_file(path)):
         raise InputError(f"{path} is not a whole .keras file. Save it again with model.save('NAME.keras').")
     try:
         register_functions(_own_functions(path))
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    except InputError:
+        raise
     except Exception as error:
         unknown = re.findall(r"Could not locate (?:class|function) '(\w+)'", str(error))
         stored_by = re.findall(r"'module': '(pc_adv|capsnet_gtsrb)\.[\w.]+', 'class_name': '(\w+)'", str(error))
@@ -105,9 +107,18 @@ def _own_functions(path: Path) -> list[str]:
         if entry.get("class_name") == "function" and str(entry.get("module")).partition(".")[0] != "keras":
             names.append(str(entry.get("config")))
 
-    with zipfile.ZipFile(path) as archive:
-        json.loads(archive.read("config.json"), object_hook=note)
+    if is_h5_file(path):
+        with h5py.File(path) as file:
+            if "model_config" not in file.attrs:
+                raise InputError(f"{path} holds no model, at most its weights. Build it in a module:function.")
+            json.loads(file.attrs["model_config"], object_hook=note)
+    else:
+        json.loads(((path if path.is_dir() else zipfile.Path(path)) / CONFIG_MEMBER).read_bytes(), object_hook=note)
     return names
+
+
+def is_h5_file(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5") and bool(h5py.is_hdf5(path))
 
 
 def source_file(model: object) -> Path | None:

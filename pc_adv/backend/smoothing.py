@@ -1,6 +1,11 @@
-"""Smooth backward passes for a maximum, a median or a sort, which otherwise hide the points that nearly counted."""
+"""Smooth backward passes for a maximum, a median or a sort, which otherwise hide the points that nearly counted.
 
-from keras import ops
+They are written in `keras.ops`. Another framework passes its own operations of the same names as `ops`.
+"""
+
+from typing import Any
+
+import keras
 
 from pc_adv.backend.static_shapes import Tensor
 
@@ -10,10 +15,10 @@ _WIDEST_SPAN = 120  # In temperatures. The exponential of half of it leaves room
 
 def temperature_at(progress: Tensor) -> Tensor:
     """The temperature when that share of an attack is done. It cools towards the exact gradient."""
-    return HOTTEST * ops.power(COLDEST / HOTTEST, progress)
+    return HOTTEST * keras.ops.power(COLDEST / HOTTEST, progress)
 
 
-def shares_near(picked: Tensor, values: Tensor, axis: int, temperature: Tensor) -> Tensor:
+def shares_near(picked: Tensor, values: Tensor, axis: Any, temperature: Tensor, ops: Any = keras.ops) -> Tensor:
     """Weights that sum to 1 along `axis`, and fall with a value's distance from the `picked` one.
 
     The temperature is in units of the values' mean distance from it, so no scale matters.
@@ -24,7 +29,7 @@ def shares_near(picked: Tensor, values: Tensor, axis: int, temperature: Tensor) 
     return weights * (1 / ops.sum(weights, axis=axis, keepdims=True))
 
 
-def shared_between_ranks(upstream: Tensor, ranked: Tensor, temperature: Tensor) -> Tensor:
+def shared_between_ranks(upstream: Tensor, ranked: Tensor, temperature: Tensor, ops: Any = keras.ops) -> Tensor:
     """Each rank's gradient, shared out among the ranks whose values are near its own. The last axis is descending.
 
     The shares are those of `shares_near`, as in SoftSort (Prillo and Eisenschlos, 2020). Between sorted values the

@@ -15,7 +15,7 @@ from tensorflow.python.framework.ops import gradient_registry
 from pc_adv.backend.smoothing import shares_near, temperature_at
 from pc_adv.backend.static_shapes import Tensor
 
-_ROUNDINGS = ("Round", "Rint", "Floor", "Ceil")
+_ROUNDINGS = ("Round", "Rint", "Floor", "Ceil", "Sign")
 _active: list[tuple[str, ...]] = [()]
 
 

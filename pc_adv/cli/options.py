@@ -20,6 +20,9 @@ FolderUp = Annotated[
     str | None,
     typer.Option(metavar="AXIS", help="The data's vertical axis: z for Princeton's meshes, else y, by default."),
 ]
+Sampling = Annotated[
+    str | None, typer.Option(help="Which points a model for few gets: first or farthest. By default what suits it.")
+]
 Variant = Annotated[
     str | None,
     typer.Option(
@@ -33,6 +36,7 @@ Variant = Annotated[
 class CloudData(DataFlags):
     data: TestData
     points: Points = None
+    sampling: Sampling = None
     up: Annotated[
         str | None,
         typer.Option(metavar="AXIS", help="The vertical one: x, y, z, -x and so on. By default what suits the model."),
@@ -53,7 +57,8 @@ class CloudData(DataFlags):
         from pc_adv.clouds.fitting import load_for
 
         frame: dict[str, Any] = {"up": self.up and self.up.lower(), "rescale": self.rescale}
-        return load_for(victim, self.data, points=self.points, variant=self.variant, **frame, insist=not given(**frame))
+        thinning: dict[str, Any] = {"points": self.points, "sampling": self.sampling and self.sampling.lower()}
+        return load_for(victim, self.data, variant=self.variant, **thinning, **frame, insist=not given(**frame))
 
     def ball(
         self, victim: "pc_adv.Victim", examples: "pc_adv.Examples", norm: str, size: Size | None

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import pc_adv
-from pc_adv.cli.options import DATA_HELP, FolderUp, Variant
+from pc_adv.cli.options import DATA_HELP, FolderUp, Sampling, Variant
 from pc_adv.cli.sizes import USUAL_BATCH, check_batch, check_widths
 from pc_adv.commands import options
 from pc_adv.commands.training import FROM_RECIPE, Request, TrainingFlags
@@ -32,6 +32,7 @@ class CloudTraining(TrainingFlags):
     head_widths: Annotated[str | None, typer.Option(metavar="N,N", help="The same for the head.")] = None
     points: Annotated[int | None, typer.Option(min=2, help="By default 1024 a cloud; all, for a lone file.")] = None
     rotate: Annotated[bool | None, typer.Option("--rotate/--no-rotate", help="Random headings." + FROM_RECIPE)] = None
+    sampling: Sampling = None
     up: FolderUp = None
     variant: Variant = None
     attack_limit: options.AttackLimit = None
@@ -58,6 +59,7 @@ class CloudTraining(TrainingFlags):
         from pc_adv import backend
         from pc_adv.backbones.inputs import cloud_shape
         from pc_adv.cli import demo
+        from pc_adv.clouds.fitting import splits_for
         from pc_adv.clouds.training.architecture import build_classifier, choose_architecture
 
         stored, model, is_demo = request.stored, request.start, self.data is None
@@ -76,8 +78,18 @@ class CloudTraining(TrainingFlags):
             architecture = choose_architecture(usual, self.backbone, self.pooling, chosen, **self.sizes)
             build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.
         reading: dict[str, Any] = {"up": self.up and self.up.lower(), "variant": self.variant, "columns": columns}
-        splits = pc_adv.load_splits(self.data or "shapes", points=self.points or points, **reading)
-        training, test = (examples.cropped(slice(None), slice(columns)) for examples in splits)
+
+        def load(count: int | None) -> list[pc_adv.Examples]:
+            splits = pc_adv.load_splits(self.data or "shapes", points=count, **reading)
+            return [examples.cropped(slice(None), slice(columns)) for examples in splits]
+
+        points, sampling = self.points or points, self.sampling and self.sampling.lower()
+        if model and (sampling or not model.abilities.is_ours):
+            model, training, test = splits_for(model, load, points, sampling)
+        elif sampling:
+            raise InputError("--sampling is for the model of --from. Leave it out.")
+        else:
+            training, test = load(points)
         if self.points and training.shape[0] < self.points:
             raise InputError(f"{self.data} has only {training.shape[0]} points a cloud. Lower --points.")
         recipe = recipe if request.size or stored else recipe.sized_for(training)

@@ -1,5 +1,6 @@
 """What the shared commands know of clouds, and the audit of a cloud classifier."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from pc_adv.clouds.attacks.carlini_wagner import CarliniWagner
 from pc_adv.clouds.attacks.patches import Patches
 from pc_adv.clouds.attacks.point_count import AddedPoints, AddPoints, DroppedPoints, DropPoints, usual_count
 from pc_adv.clouds.data.frames import typical_radius
-from pc_adv.clouds.fitting import coordinate_ball, radius_for
+from pc_adv.clouds.data.published import CLASS_ORDERS
+from pc_adv.clouds.fitting import bridges, coordinate_ball, load_for, radius_for
+from pc_adv.clouds.loading import load_victim
 from pc_adv.clouds.pictures import Row, attack_figure
 from pc_adv.data.examples import Examples
 from pc_adv.results.pictures import attack_title
@@ -53,11 +56,17 @@ CLOUDS = Domain(
     batch_size=32,
     attacks={"patches": Patches(), "cw": CarliniWagner(), "drop": DropPoints(), "add": AddPoints()},
     region_search=Patches,
-    surrogates=("smooth",),
+    backward_passes=("smooth",),
     apgd_targets=3,  # Each costs more than on an image, and further ones rarely break a cloud.
     explain=_explain,
     usual_mistakes="which axis is vertical (`up`), whether the clouds are centred and scaled (`rescale`)",
     figure=_figure,
+    load_victim=load_victim,
+    training_data=partial(load_for, split="train", insist=True),
+    shipped_surrogates=("robust", "pointnet"),
+    shipped_classes=CLASS_ORDERS["ModelNet40"],
+    bridges=bridges,
+    untested="rotation, occlusion, sensor noise, and stray points far from the object",
     other_threats=_other_threats,
 )
 
@@ -77,6 +86,8 @@ def audit(model: AnyModel, examples: Examples, threat: Threat | None = None, **o
     Keyword Args:
         quick (bool): Run the quick suite, which has fewer and shorter attacks than the standard one.
         suite (Suite): Run this one instead.
+        surrogates (dict): Models by name, whose adversarial examples are tried on this one too. By default a model
+            without a usable gradient meets those of the shipped models that know its classes.
         goal (Goal): The class to reach. By default any wrong class is a success.
         seed (int): Decides all random numbers; 0 by default.
         batch_size (int): 32 by default.

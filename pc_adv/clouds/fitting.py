@@ -1,20 +1,25 @@
 """Fitting clouds and threats to the input that a model takes."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from keras import ops
 
-from pc_adv.backbones.inputs import cloud_shape, usual_points
+from pc_adv.backbones.inputs import PAPER_POINTS, cloud_shape, usual_points
+from pc_adv.backend import Tensor
 from pc_adv.clouds.data.augmentation import rotate_about_y
 from pc_adv.clouds.data.class_folders import split_lists
 from pc_adv.clouds.data.datasets import load_data
 from pc_adv.clouds.data.frames import Clouds, sample_radii, typical_radius
+from pc_adv.clouds.geometry import UP_AXES, turned
 from pc_adv.data.arrays import allocate, array_file
 from pc_adv.data.examples import Examples
-from pc_adv.evaluation.readings import settle
+from pc_adv.evaluation.readings import settle, settled_splits
 from pc_adv.results.measurements import ROTATED
-from pc_adv.support.errors import InputError
-from pc_adv.support.terminal import log
+from pc_adv.support.errors import InputError, require_choice
+from pc_adv.support.terminal import log, quiet
 from pc_adv.threats.balls import NormBall, norm_ball
 from pc_adv.victims.victim import Victim
 
@@ -30,25 +35,63 @@ def load_for(
     up: str | None = None,
     variant: str | None = None,
     rescale: bool | None = None,
+    sampling: str | None = None,
+    split: str = "test",
     insist: bool = False,
 ) -> tuple[Victim, Examples]:
     """The victim with its output chosen, and test data with its point count, columns, frame and labels.
 
     With `insist` it refuses if no reading is clearly right. The other arguments are those of `load_data`.
     """
-    clouds = Clouds.of(stored_for(victim, data, points=points, variant=variant)).framed(up, rescale)
-    views = clouds.views(in_any_units=True)
+
+    sized = victim.declaring(points=points) if points else victim
+
+    def load(count: int | None) -> list[Examples]:
+        return [Clouds.of(stored_for(sized, data, split, points=count, variant=variant)).framed(up, rescale)]
+
+    thinned = _samplings(victim, load, points, sampling)
+    views = [view for (clouds,) in thinned for view in Clouds.of(clouds).views(in_any_units=True)]
     victim, examples = settle(victim, views, insist=insist, is_declared=bool(victim.spec.points))
     return victim, examples.noting(typical_radius=typical_radius(examples))
 
 
-def stored_for(victim: Victim, data: str | Path, *, points: int | None = None, variant: str | None = None) -> Examples:
+def splits_for(
+    victim: Victim, load: Callable[[int | None], Sequence[Examples]], points: int | None, sampling: str | None
+) -> tuple[Victim, Examples, Examples]:
+    """The training and test examples that `load(points)` gives, as a trained model takes them, and it knowing so."""
+    splits = ([Clouds.of(own).views() for own in pair] for pair in _samplings(victim, load, points, sampling))
+    training, test = settled_splits(victim, [pair for views in splits for pair in zip(*views, strict=True)])
+    return victim.declaring(points=training.shape[0], sampling=training.reading.get("sampling")), training, test
+
+
+def _samplings(
+    victim: Victim, load: Callable[[int | None], Sequence[Examples]], points: int | None, chosen: str | None
+) -> list[Sequence[Examples]]:
+    """What `load(points)` gives, as its first points, as its farthest ones, or both if it is unknown which is right.
+
+    Someone else's model for few points is often trained on the farthest, and loses many points of accuracy on others.
+    """
+    chosen, first = chosen or victim.spec.sampling, load(points)
+    require_choice("`sampling`", chosen or "first", ("first", "farthest"))
+    count = first[0].shape[0]
+    if chosen == "first" or (not chosen and (victim.abilities.is_ours or count >= PAPER_POINTS)):
+        return [first]
+    with quiet():  # Whatever there was to say of the data has been said.
+        dense = load(max(PAPER_POINTS, 2 * count))
+    if dense[0].shape[0] <= count:
+        return [first]
+    return [*[first] * (not chosen), [Clouds.of(own).farthest(count) for own in dense]]
+
+
+def stored_for(
+    victim: Victim, data: str | Path, split: str = "test", *, points: int | None = None, variant: str | None = None
+) -> Examples:
     """Test data with the model's point count and columns, in its usual frame and with its own labels."""
     fixed_points, own_points = cloud_shape(victim)[0], None if array_file(Path(data)) else victim.spec.points
     columns = columns_taken(victim)
     if variant is None and len(victim.spec.class_names or ()) == 10 and "modelnet10" in split_lists(Path(data)):
         variant = "modelnet10"
-    stored = load_data(data, points=points or fixed_points or own_points, variant=variant, columns=columns or 3)
+    stored = load_data(data, split, points=points or fixed_points or own_points, variant=variant, columns=columns or 3)
     if points and stored.shape[0] < points:
         log.warning(f"{data} has only {stored.shape[0]:,} points a cloud, so that many are used.")
     # A function does not say what it takes, so it is given every column that the user stored, if it accepts them.
@@ -70,6 +113,25 @@ def _accepts(victim: Victim, columns: int) -> bool:
     except Exception:  # Someone else's code, on an input that is only a guess.
         return False
     return True
+
+
+def bridges(victim: Victim, examples: Examples, surrogate: Victim) -> list[Callable[[Tensor], Tensor]]:
+    """A way to the surrogate's points and columns for each vertical axis, and for unit clouds if these are not."""
+    (points, columns), count = cloud_shape(surrogate), examples.shape[0]
+    rows = np.arange(points or count, dtype=np.int32) % count
+    axes = dict.fromkeys([examples.reading.get("up", "y"), *UP_AXES])
+    turns = [turned(np.eye(3, dtype=np.float32), axis) for axis in axes]
+
+    def bridge(turn: np.ndarray, rescales: bool, clouds: Tensor) -> Tensor:
+        clouds = clouds if len(rows) == count else ops.take(clouds, rows, axis=1)
+        xyz = ops.matmul(clouds[..., :3], turn)
+        if rescales:
+            xyz = xyz - ops.mean(xyz, axis=1, keepdims=True)
+            xyz = xyz * ops.rsqrt(ops.max(ops.sum(ops.square(xyz), axis=2), axis=1) + 1e-30)[:, None, None]
+        return ops.concatenate([xyz, clouds[..., 3:columns]], axis=-1)
+
+    scales = (False,) if typical_radius(examples) == 1 else (False, True)
+    return [partial(bridge, turns[0].T @ turn, rescales) for rescales in scales for turn in turns]
 
 
 def radius_for(examples: Examples, epsilon: float | None) -> float:

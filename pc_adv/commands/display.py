@@ -1,10 +1,13 @@
 """Results on standard output, for people or as JSON."""
 
 import json
+import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -18,15 +21,29 @@ _UNWRAPPED = 10_000  # In a pipe or a log, no cell is ever folded.
 LENGTHS_NOTE = "A CapsuleNet's probabilities are a softmax of lengths below 1, so even a sure answer gets a small one."
 
 
+_results: ContextVar[TextIO | None] = ContextVar("results", default=None)
+
+
+@contextmanager
+def results_only() -> Iterator[None]:
+    """Keep standard output for this module. What a user's own code prints goes to standard error."""
+    token = _results.set(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _results.reset(token)
+
+
 def _console() -> Console:
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = Console(file=_results.get(), markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _UNWRAPPED
     return console
 
 
 def print_json(content: dict[str, Any]) -> None:
-    print(json.dumps(content, indent=2, allow_nan=False))
+    print(json.dumps(content, indent=2, allow_nan=False), file=_results.get())
 
 
 def print_line(text: str) -> None:
@@ -104,3 +121,28 @@ def print_audit(summary: dict[str, Any]) -> None:
         f"At most {_accuracy(summary, 'robust')} of {summary['examples']:,} examples of {settings['data']['name']} "
         f"hold at {settings['threat']['words']}. That is {'weak evidence' if is_weak else 'no guarantee'}."
     )
+
+
+def print_comparison(comparison: dict[str, Any]) -> None:
+    """The models by letters, since their names may be long, and each pair's difference."""
+    letters = {row["name"]: chr(ord("A") + number) for number, row in enumerate(comparison["models"])}
+
+    def points(pair: dict[str, Any]) -> str:
+        return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * own for own in (pair["difference"], *pair["interval"])))
+
+    def cells(pair: dict[str, Any]) -> list[str]:
+        first, second, p_value = letters[pair["first"]], letters[pair["second"]], pair["adjusted_p_value"]
+        verdict = f"{first if pair['difference'] > 0 else second} is ahead" if p_value < 0.05 else "No clear difference"
+        return [f"{first} minus {second}", points(pair["clean"]), points(pair), f"{p_value:.2g}", verdict]
+
+    models = comparison["models"]
+    rows = ([letters[row["name"]], row["name"], _accuracy(row, "clean"), _accuracy(row, "robust")] for row in models)
+    print_table(["", "Model", "Clean accuracy (95% interval)", "Robust accuracy (95% interval)"], rows)
+    print_line("")
+    header = ["Points", "Clean (95% interval)", "Robust (95% interval)", "p", "Under attack"]
+    print_table(header, map(cells, comparison["pairs"]))
+    print_line(f"All were audited on the same {models[0]['examples']:,} examples, at {models[0]['threat']}.")
+    for letter, row in zip(letters.values(), models, strict=True):
+        if row["weaknesses"]:
+            print_line(f"The audit of {letter} is weak evidence ({', '.join(row['weaknesses'])}), and may flatter it.")
+        print_line(f"Report on {letter}: {row['report']}")

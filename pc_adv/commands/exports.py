@@ -8,20 +8,38 @@ from typing import Annotated
 import typer
 
 from pc_adv.commands import display, options, runner
+from pc_adv.support.errors import InputError
 from pc_adv.victims.adapters.layout import REQUEST_FILE
 
 _PORT = 8501
 
 
 def export(
-    model: options.KerasModel,
-    out: Annotated[Path, typer.Option(metavar="BASE", help="The folder of versions. The next free one is written.")],
+    *,
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A Keras model. For ONNX, a PyTorch module too.")],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The file, or the folder of a SavedModel's versions.")],
+    format: Annotated[str | None, typer.Option(help="savedmodel, onnx or tflite. By default as --out ends.")] = None,
+    quantise: Annotated[bool, typer.Option("--quantise", "--quantize", "--int8", help="TFLite in int8.")] = False,
+    data: Annotated[str | None, typer.Option(help="For --quantise: its training part sets the ranges.")] = None,
+    points: Annotated[int | None, typer.Option(min=2, help="A cloud's, if the model does not say.")] = None,
+    overwrite: options.Overwrite = False,
     described: options.ModelFlags,
     as_json: options.Json = False,
 ) -> None:
-    """Write a SavedModel for TF Serving."""
+    """Write a SavedModel for TF Serving, or an ONNX or TFLite file, and check its answers against the model's."""
+    if quantise != bool(data):
+        raise InputError("--quantise and --data go together: the data shows what ranges the 256 levels must cover.")
     runner.start_backend(tensorflow_only=True)
-    folder = described.program.api.export(described.open(model), out)
+    program, victim, calibration = described.program, described.open(model), None
+    victim = victim.declaring(points=points) if points else victim
+    if data:
+        victim, calibration = program.domain.training_data(victim, data)
+    folder = program.api.export(victim, out, format=format, calibration=calibration, overwrite=overwrite)
+    if folder.is_file():
+        audit = shlex.join([program.name, "compare", model, str(folder), "--data", data or "DATA"])
+        words = f"Wrote {folder}, and checked its answers against the model's. To audit both: {audit}"
+        display.print_either(as_json, {"path": str(folder), "format": folder.suffix[1:].lower()}, words)
+        return
     commands = serving_commands(folder)
     if as_json:
         display.print_json({"path": str(folder), "version": int(folder.name), **commands})

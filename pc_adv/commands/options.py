@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -11,12 +11,16 @@ import typer
 
 import pc_adv
 from pc_adv.commands.program import Program
+from pc_adv.results.checkpoints import read_card
 from pc_adv.support.errors import InputError
 from pc_adv.support.files import read_names, refuse_to_replace
 
 _FOREIGN = "For someone else's model: "
 _BALLS = {"linf": "inf", "l2": "2"}
-MODEL_HELP = "A shipped name, a run folder, a .keras file, a SavedModel, a TF Serving URL or module:function."
+MODEL_HELP = (
+    "A shipped name, a run folder, a .keras, .h5, .onnx, .tflite, .pt2 or TorchScript file, a SavedModel, a TF Serving "
+    "URL, or module:name for a PyTorch module, its class or a function."
+)
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 KerasModel = Annotated[str, typer.Argument(metavar="MODEL", help="A shipped name, a run folder or a .keras file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else on standard output.")]
@@ -48,18 +52,56 @@ class ModelFlags:
     ] = None
     classes: Annotated[Path | None, typer.Option(metavar="FILE", help=_FOREIGN + "its class names, one a line.")] = None
 
+    weights: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A state dict for the PyTorch module that module:name is. One for each."),
+    ] = None
+    channels_first: Annotated[
+        bool | None,
+        typer.Option("--channels-first/--channels-last", show_default=False, help=_FOREIGN + "by default found out."),
+    ] = None
+    mean: Annotated[str | None, typer.Option(metavar="N,N,N", help=_FOREIGN + "taken off each channel first.")] = None
+    std: Annotated[str | None, typer.Option(metavar="N,N,N", help=_FOREIGN + "what each is then divided by.")] = None
+    size: Annotated[str | None, typer.Option(help=_FOREIGN + "its images', such as 224, 48x64 or 32x32x1.")] = None
+
     def open(self, model: str) -> "pc_adv.Victim":
         from pc_adv.support.plugins import import_module, import_object
+        from pc_adv.victims.loading import parse_numbers
 
         for module in self.imports or ():
             import_module(module)
         adapter = self.adapter and import_object(self.adapter)
         if adapter and not (isinstance(adapter, type) and issubclass(adapter, pc_adv.Adapter)):
             raise InputError(f"{self.adapter} is not a pc_adv.Adapter. Make it a subclass of that.")
-        names = self.classes and read_names(self.classes)
+        if len(self.weights or ()) > 1:
+            raise InputError("Give one --weights for one model.")
         declared = {"outputs": self.outputs and self.outputs.lower(), "bounds": self.bounds, "adapter": adapter}
-        victim: pc_adv.Victim = self.program.api.load_victim(model, class_names=names, **declared)
+        declared |= {"class_names": self.classes and read_names(self.classes), "channels_first": self.channels_first}
+        for name, text in given(mean=self.mean, std=self.std, size=self.size).items():
+            try:
+                declared[name] = parse_numbers(text)
+            except ValueError as error:
+                raise InputError(f"--{name} takes numbers with commas between them, not {text!r}.") from error
+        victim: pc_adv.Victim = self.program.api.load_victim(
+            model, weights=next(iter(self.weights or ()), None), **declared
+        )
         return victim
+
+    def open_each(self, models: Sequence[str]) -> dict[str, "pc_adv.Victim"]:
+        """By names that tell them apart. Among several, one with a card is left as that says it is."""
+        from pc_adv.victims.adapters.functions import Function
+
+        if len(models) == 1:
+            return {models[0] + "".join(f"#weights={own}" for own in self.weights or ()): self.open(models[0])}
+        weights, victims = list(self.weights or ()), {}
+        bare = [own for own in models if Function.accepts(own.partition("#")[0]) and "weights=" not in own]
+        if weights and len(weights) != len(bare):
+            raise InputError("Give one --weights for each module:name, or write each as module:name#weights=FILE.")
+        for model in models:
+            own = [weights.pop(0)] if weights and model in bare else None
+            flags = ModelFlags(program=self.program, imports=self.imports) if read_card(model) else self
+            victims[f"{model}#weights={own[0]}" if own else model] = replace(flags, weights=own).open(model)
+        return victims
 
 
 class Size(NamedTuple):

@@ -1,15 +1,20 @@
 """The flags that say what `evaluate` and `audit` measure: the model, the data, the threat and the goal."""
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 import typer
 
 import pc_adv
 from pc_adv.commands import options
 from pc_adv.commands.options import ModelFlags, Size, ThreatFlags
-from pc_adv.results.checkpoints import read_card
+from pc_adv.results.checkpoints import WEIGHTS_FILE, read_card
 from pc_adv.support.terminal import log
 
 
@@ -38,9 +43,14 @@ class DataFlags(ABC):
         return threat
 
 
+class Case(NamedTuple):
+    victim: "pc_adv.Victim"
+    examples: "pc_adv.Examples"
+    threat: "pc_adv.Threat"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    model: options.Model
     test_data: DataFlags
     threat_flags: ThreatFlags
     target: Annotated[
@@ -65,29 +75,45 @@ class Problem:
     ] = None
     described: ModelFlags
 
-    def load(
-        self, attack: "pc_adv.Attack | None" = None
-    ) -> tuple["pc_adv.Victim", "pc_adv.Examples", "pc_adv.Threat", dict[str, Any]]:
-        """The victim, the examples, the threat, and the other arguments that `evaluate` and `audit` share."""
+    def load(self, models: Sequence[str], attack: "pc_adv.Attack | None" = None) -> dict[str, Case]:
+        """Each model's case by its name. All have the same examples, and none that one of them was trained on."""
         from pc_adv.backend.environment import announce_device
         from pc_adv.support.plugins import build_plugin
 
         norm, size, own = self.threat_flags.read()
-        defence = self.defence and build_plugin(self.defence, pc_adv.Defence)
-        victim = self.described.open(self.model).searching_in(self.precision.lower())
-        if self.oblivious and not defence:
-            victim = victim.oblivious()
-        victim, examples = self.test_data.load(victim, self.described)
-        if defence:  # Only now, when the model's bounds are known.
-            victim = defence.around(victim).oblivious() if self.oblivious else defence.around(victim)
-        examples = without_training_data(self.model, examples)
-        threat = own or self.test_data.ball(victim, examples, norm or "inf", size)
-        threat = self.test_data.threat_for(attack, threat, examples)
+        defence, cases = self.defence and build_plugin(self.defence, pc_adv.Defence), {}
+        for name, victim in self.described.open_each(models).items():
+            victim = victim.searching_in(self.precision.lower())
+            if self.oblivious and not defence:
+                victim = victim.oblivious()
+            victim, examples = self.test_data.load(victim, self.described)
+            if defence:  # Only now, when the model's bounds are known.
+                victim = defence.around(victim).oblivious() if self.oblivious else defence.around(victim)
+            examples = without_training_data(_card_holder(name), examples)
+            threat = own or self.test_data.ball(victim, examples, norm or "inf", size)
+            cases[name] = Case(victim, examples, self.test_data.threat_for(attack, threat, examples))
         announce_device()
-        shared: dict[str, Any] = {"seed": self.seed, "overwrite": self.overwrite, "shard": self.shard}
-        shared |= {"batch_size": self.batch_size or self.described.program.domain.batch_size}
-        shared |= {"goal": None if self.target is None else pc_adv.Goal(self.target)}
-        return victim, self.test_data.varied(examples, self.seed).sample(self.limit, self.seed), threat, shared
+        common, positions = reduce(np.intersect1d, (case.examples.indices for case in cases.values())), None
+        for name, case in cases.items():
+            examples = case.examples.subset(np.flatnonzero(np.isin(case.examples.indices, common)))
+            if positions is None:
+                positions = examples.positions_of_sample(self.limit or len(examples), self.seed)
+            cases[name] = case._replace(examples=self.test_data.varied(examples, self.seed).subset(positions))
+        return cases
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The others that `evaluate` and `audit` share."""
+        same = {name: getattr(self, name) for name in ("seed", "overwrite", "shard")}
+        goal = None if self.target is None else pc_adv.Goal(self.target)
+        return same | {"batch_size": self.batch_size or self.described.program.domain.batch_size, "goal": goal}
+
+
+def _card_holder(model: str) -> str:
+    """The run folder that a module's weights come from, or else the model itself."""
+    if not (weights := re.search(r"[#,&]\s*weights=([^#,&]+)", model)):
+        return model if Path(model).exists() else model.partition("#")[0]
+    return weights[1].removesuffix(WEIGHTS_FILE) or "."
 
 
 def without_training_data(model: str, examples: "pc_adv.Examples") -> "pc_adv.Examples":

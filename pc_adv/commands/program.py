@@ -7,7 +7,7 @@ from dataclasses import dataclass, is_dataclass
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any
 
-from pc_adv.commands import runner
+from pc_adv.commands import display, runner
 
 if TYPE_CHECKING:
     from pc_adv.auditing.domains import Domain
@@ -70,7 +70,8 @@ class Program:
             return target(**{own.name: value(own.name, kind) for own, kind in parameters(target)})
 
         def command(**values: Any) -> None:
-            called(function, values)
+            with display.results_only():
+                called(function, values)
 
         command.__doc__ = function.__doc__
         command.__annotations__ = {own.name: own.annotation for own in flags(function)}

@@ -5,7 +5,6 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import typer
 
@@ -14,7 +13,7 @@ from pc_adv.commands import messages
 from pc_adv.support import processor
 from pc_adv.support.errors import InputError
 from pc_adv.support.resources import shortage
-from pc_adv.support.terminal import log
+from pc_adv.support.terminal import log, quiet
 
 NOT_ROBUST, BAD_INPUT = 1, 2
 
@@ -74,20 +73,13 @@ def start_backend(*, tensorflow_only: bool = False) -> None:
         os.environ["KERAS_BACKEND"] = "tensorflow"
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0" or "keras" in sys.modules:
         return
-    # Some of it is written before any log level applies, straight to the file descriptor.
-    original = os.dup(2)
     # Importing and tracing make objects by the million, which the collector would walk again and again.
     gc.set_threshold(50_000)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+    with quiet():
         from pc_adv import backend
 
         gpus = backend.device_names()  # The search for GPUs talks too.
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
-        gc.freeze()
+    gc.freeze()
     if not gpus and processor.has_nvidia_gpu():
         extra = "pc-adv[cuda]" if backend.NAME == "tensorflow" else "jax[cuda12]"
         log.info(f'This machine has an NVIDIA GPU, but only its CPU is in use. For the GPU: pip install "{extra}"')

@@ -21,7 +21,9 @@ FROM_RECIPE = " By default the recipe's."
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeChanges:
-    objective: Annotated[str | None, typer.Option(help="adversarial, plain, or your own as module:Class.")] = None
+    objective: Annotated[str | None, typer.Option(help="adversarial, trades, plain, or your own as module:Class.")] = (
+        None
+    )
     epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the data." + FROM_RECIPE)] = None
     steps: Annotated[int | None, typer.Option(min=1, help="The training attack's steps." + FROM_RECIPE)] = None
     step_size: Annotated[float | None, typer.Option(help="Their length, as a share of epsilon." + FROM_RECIPE)] = None
@@ -73,7 +75,7 @@ def train(
     own: TrainingFlags,
     start: Annotated[
         str | None,
-        typer.Option("--from", metavar="MODEL", help="Fine-tune this Keras model, with a new head for other classes."),
+        typer.Option("--from", metavar="MODEL", help="Fine-tune this Keras model or PyTorch module."),
     ] = None,
     recipe: Annotated[
         str | None,
@@ -95,6 +97,7 @@ def train(
     If it is stopped, the same command resumes it from its last epoch.
     """
     for_start = vars(described) | {"program": None, "imports": None, "import": described.imports or None}
+    for_start["weights"] = described.weights or None
     for_new_model = own.check(changed.batch_size, bool(start))
     if stray := next(iter(options.given(**for_new_model if start else for_start)), None):
         reason = "shapes a new model, and --from has its own" if start else "describes the model of --from"

@@ -46,6 +46,11 @@ class Inspection:
     def is_white_box(self) -> bool:
         return self.gradients in ("exact", "straight-through", "misleading")
 
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether attacks that need no gradient must make up for those that do."""
+        return not self.is_white_box or self.has_blind_spots or self.gradients == "misleading"
+
 
 def inspect(
     victim: Victim, examples: Examples, threat: Threat | None, batch_size: int, *, with_gradients: bool = True

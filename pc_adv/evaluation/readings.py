@@ -106,6 +106,25 @@ def settled(victim: Victim, examples: Examples) -> tuple[Victim, Examples]:
     return victim.declaring(class_names=chosen.class_names) if is_named_by_data else victim, chosen
 
 
+def settled_splits(victim: Victim, views: Sequence[tuple[Examples, Examples]]) -> tuple[Examples, Examples]:
+    """Of these pairs of training and test examples, the one that a trained model takes best, judged on the first.
+
+    Data with other classes than the model keeps its labels, since the model is to get a new head.
+    """
+    try:
+        chosen = settle(victim, [training for training, _ in views])[1]
+    except InputError:  # Nothing says which of its classes is which.
+        return views[0]
+    training, test = next(pair for pair in views if pair[0].reading.get("settings") == chosen.reading.get("settings"))
+    if training is not views[0][0]:
+        log.warning(f"{training.name} is read with {training.reading['words']}, which clearly suits the model best.")
+    if len(np.unique(chosen.labels)) < victim.spec.classes or test.labels.max() > training.labels.max():
+        return training, test
+    outputs = np.zeros(training.labels.max() + 1, np.int64)
+    outputs[training.labels] = chosen.labels
+    return training.renumbered(outputs, chosen.class_names), test.renumbered(outputs, chosen.class_names)
+
+
 def _with_output(victim: Victim, view: Examples, sample: np.ndarray) -> Victim:
     """Where a model has several outputs, the only one that fits the labels and classifies."""
     try:
@@ -197,8 +216,9 @@ def _refusal(doubt: str, trials: Sequence[_Trial]) -> str:
 
     first, best = trials[0], max(trials, key=lambda trial: trial.right.mean())
     orders = "; ".join(f"{best.right_in(order).mean():.0%} with {order.words}" for order in best.orders)
+    size = "points" if len(first.view.shape) == 2 else "size"
     return (
         f"It is unclear how the model takes {first.view.name}. {doubt}. It gets {'; '.join(map(described, trials))}. "
-        f"The best of those gets {orders}. Pass the settings that are right, and the model's `class_names` "
-        f"if its order is another. If the model really is this weak, pass {first.view.reading['settings']}."
+        f"The best of those gets {orders}. Pass the settings that are right, and any `class_names`, `mean`, `std` or "
+        f"`{size}` that the model expects. If the model really is this weak, pass {first.view.reading['settings']}."
     )

@@ -6,6 +6,7 @@ from typing import Any
 from pc_adv.results.formats import read_json
 
 MODEL_FILE = "model.keras"
+WEIGHTS_FILE, PROGRAM_FILE = "model.pt", "model.pt2"  # Of a PyTorch module: its state dict, and all of it.
 CARD_FILE = "card.json"
 SETTINGS_FILE = "settings.json"
 

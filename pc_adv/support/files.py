@@ -1,5 +1,6 @@
 """Writing files so that a killed process leaves none half-written, and naming them."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -60,6 +61,11 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_names(path: Path) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import keras
 
 from pc_adv.support.errors import InputError, first_line
+from pc_adv.support.extras import require_extra
 
 # A model's file may call whatever is registered, so what a module only imports from these is not.
 _NOT_THE_USERS = sys.stdlib_module_names | {"keras", "tensorflow", "jax", "torch", "numpy", "scipy"}
@@ -22,16 +23,19 @@ _Plugin = TypeVar("_Plugin")
 
 
 def import_module(name: str) -> ModuleType:
-    """Import an installed module, or one in the working directory, and let Keras load its classes and functions."""
-    working_directory = str(Path.cwd())
-    if working_directory not in sys.path:
-        sys.path.append(working_directory)
+    """Import a module by its name or its file's path, and let Keras load its classes and functions."""
+    path = Path(name.removesuffix(".py"))
+    if (folder := str(path.parent.resolve())) not in sys.path:
+        sys.path.append(folder)
     try:
-        module = importlib.import_module(name.removesuffix(".py"))
+        module = importlib.import_module(path.name)
     except Exception as error:
-        raise InputError(
-            f"Cannot import {name}: {first_line(error)}. Name a module that is installed or in the working directory."
-        ) from error
+        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            require_extra("torch", name)
+        cure = "Name a module that is installed or in the working directory, or a .py file."
+        raise InputError(f"Cannot import {name}: {first_line(error)}. {cure}") from error
+    if path.parent != Path() and not Path(str(module.__file__)).is_relative_to(folder):
+        raise InputError(f"{name} has the same name as {module.__file__}, which Python finds first. Rename it.")
     for value in filter(_is_the_users, list(vars(module).values())):
         if not isinstance(value, type):
             _functions[value.__name__] = value
@@ -55,11 +59,38 @@ def register_functions(names: Iterable[str]) -> None:
 
 def import_object(path: str) -> Any:
     """The object that `module:name` names."""
-    module_name, _, name = path.partition(":")
+    module_name, _, name = path.rpartition(":")
     module = import_module(module_name)
     if not hasattr(module, name):
         raise InputError(f"The module {module_name} has nothing called {name!r}.")
     return getattr(module, name)
+
+
+def build_model(text: str) -> Any:
+    """The model that `module:name` or `module:name(64, classes=40)` names. The arguments are Python's literals.
+
+    A class is built. So is a function that needs no arguments, since it cannot be one from a batch to its scores.
+    """
+    name, call = found.groups() if (found := re.fullmatch(r"(.*?:\w+)\s*(\(.*\))", text)) else (text, None)
+    named = import_object(name)
+    if not (call or isinstance(named, type) or (inspect.isroutine(named) and _needs_no_input(named))):
+        return named
+    try:
+        parsed: Any = ast.parse(f"call{call or '()'}", mode="eval").body
+        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in parsed.keywords}
+        arguments = list(map(ast.literal_eval, parsed.args))
+    except (SyntaxError, ValueError, AttributeError) as error:
+        raise InputError(f"The arguments of {name} must be numbers, quoted text or lists, not {call}.") from error
+    try:
+        return named(*arguments, **keywords)
+    except Exception as error:
+        cure = f" Give its arguments as in '{name}(64, name=40)'." * isinstance(error, TypeError)
+        raise InputError(f"Cannot build {text}: {first_line(error)}.{cure}") from error
+
+
+def _needs_no_input(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return all(own.default is not own.empty or own.kind is own.VAR_KEYWORD for own in parameters)
 
 
 def build_plugin(text: str, kind: Callable[..., _Plugin], named: Mapping[str, _Plugin] = {}, **changes: Any) -> _Plugin:
@@ -92,10 +123,11 @@ def build_layer(cls: Any, name: str, points: int, options: dict[str, Any]) -> ke
         raise InputError(f"The pooling {name} does not take these options: {first_line(error)}.") from error
 
 
-def spelling(plugin: Any) -> str:
+def spelling(plugin: Any, named: Mapping[str, Any] = {}) -> str:
     """The text from which `build_plugin` makes this object again."""
     options = ",".join(f"{name}={value!r}" for name, value in asdict(plugin).items())
-    return f"{type(plugin).__module__}:{type(plugin).__name__}#{options}".rstrip("#")
+    is_named = type(named.get(plugin.name)) is (kind := type(plugin))
+    return f"{plugin.name if is_named else f'{kind.__module__}:{kind.__name__}'}#{options}".rstrip("#")
 
 
 def _settings_in(options: str) -> dict[str, Any]:

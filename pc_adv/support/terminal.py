@@ -1,8 +1,11 @@
 """The log and progress bars. Neither uses standard output, which holds only results."""
 
 import logging
+import os
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -40,3 +43,21 @@ def progress_bar(description: str, total: int | None, done: int = 0) -> Iterator
     with bar:
         task = bar.add_task(printable(description), total=total, completed=done)
         yield lambda **changes: bar.update(task, **changes)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Drop a library's chatter: its warnings, its log, and what it writes straight to the process's two streams."""
+    streams, level = {number: os.dup(number) for number in (1, 2)}, logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with Path(os.devnull).open("w") as nowhere, warnings.catch_warnings(action="ignore"):
+            for number in streams:
+                os.dup2(nowhere.fileno(), number)
+            with redirect_stdout(nowhere), redirect_stderr(nowhere):
+                yield
+    finally:
+        logging.disable(level)
+        for number, original in streams.items():
+            os.dup2(original, number)
+            os.close(original)

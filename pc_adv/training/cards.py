@@ -37,7 +37,7 @@ def write_card(
     folder: Path, domain: str, network: keras.Model, measurements: Sequence[Measurement], **facts: Any
 ) -> dict[str, Any]:
     """Store the card, which marks a run as finished. `facts` has at least "model", "recipe", "data" and "terms"."""
-    card = {"domain": domain, "model": facts.pop("model") | identity(network), **card_figures(measurements), **facts}
+    card = {"domain": domain, "model": identity(network) | facts.pop("model"), **card_figures(measurements), **facts}
     card |= {"hardware": environment.hardware(), "versions": environment.versions()}
     card["terms"] = card["terms"] or "Those of the data that it was trained on."
     write_json(folder / CARD_FILE, card)

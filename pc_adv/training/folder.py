@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pc_adv.results.checkpoints import CARD_FILE, MODEL_FILE, SETTINGS_FILE
+from pc_adv.results.checkpoints import CARD_FILE, MODEL_FILE, PROGRAM_FILE, SETTINGS_FILE, WEIGHTS_FILE
 from pc_adv.results.formats import read_json
 from pc_adv.results.journal import CURE, Journal, first_difference
 from pc_adv.results.out_folders import OutFolder, own_json
@@ -23,6 +23,8 @@ class RunFolder(Journal):
         self.path, self.logs = path, path / "logs"
         self._products = [path / name for name in (CARD_FILE, RESULT_FILE, MODEL_FILE, "state.npz", "history.json")]
         self.card, _, self.model, self.state, self.history = self._products
+        self.weights, self.program = path / WEIGHTS_FILE, path / PROGRAM_FILE
+        self._products += [self.weights, self.program]
 
     @classmethod
     def first_usable(cls, path: Path, settings: dict[str, Any]) -> "RunFolder":
@@ -49,8 +51,11 @@ class RunFolder(Journal):
             for record in (self.history, self.card):
                 yield from own_json(self.path, record.name, MODEL_FILE, RESULT_FILE)
 
+    def has_model(self) -> bool:
+        return self.model.exists() or self.weights.exists()
+
     def has_progress(self) -> bool:
-        return self.state.exists() or self.model.exists() or "recipe" not in read_json(self.header)
+        return self.state.exists() or self.has_model() or "recipe" not in read_json(self.header)
 
     def discard(self) -> None:
         self._files.remove(*self._products)

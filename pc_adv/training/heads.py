@@ -1,5 +1,6 @@
-"""Fitting a trained Keras classifier to other classes."""
+"""Fitting a trained classifier to other classes."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 
 from pc_adv.data.examples import Examples, class_positions
 from pc_adv.support.errors import InputError, first_line
+from pc_adv.support.extras import is_torch_module
 from pc_adv.support.terminal import log
+from pc_adv.victims.adapter import Adapter
 from pc_adv.victims.victim import Victim
 
 _WIDTH_SETTINGS = ("units", "filters")
@@ -31,7 +34,37 @@ def with_head_for(victim: Victim, examples: Examples, seed: int = 0) -> Victim:
         return victim.declaring(class_names=victim.spec.class_names or examples.class_names)
 
     keras.utils.set_random_seed(seed)
-    fresh = _rebuilt(model, sample, count, classes)
+    copied = _with_torch_head(victim, count, sources, seed) if is_torch_module(model) else None
+    facts = {name: getattr(victim.spec, name) for name in ("bounds", "points", "sampling")}
+    fresh = copied or _with_keras_head(model, sample, count, classes, sources)
+    new = Victim(fresh, outputs=victim.spec.outputs, output=victim.passes.outputs.name, channels_first=False)
+    new = new.declaring(class_names=examples.class_names, **facts)
+    if copied and new.passes.scores(sample).shape[1] != wanted:
+        raise InputError(f"The module's last layer does not decide its classes. Give it {wanted} outputs yourself.")
+    log.warning(f"The model gets a new head for the data's {wanted} classes, of which it knew {np.sum(sources >= 0)}.")
+    return new
+
+
+def _with_torch_head(victim: Victim, count: int, sources: np.ndarray, seed: int) -> Adapter:
+    """The head is the last dense or convolution layer with an output for each class."""
+    import torch
+
+    adapter, nn = copy.deepcopy(victim.passes.adapter), torch.nn
+    layers = [own for own in adapter.model.modules() if isinstance(own, nn.Linear | nn.Conv1d | nn.Conv2d)]
+    for head in [own for own in layers if len(own.weight) == count][-1:]:
+        setattr(head, "out_features" if isinstance(head, nn.Linear) else "out_channels", len(sources))
+        for name, old in list(head.named_parameters(recurse=False)):
+            noise = np.random.default_rng(seed).uniform(-1, 1, (len(sources), *old.shape[1:]))
+            new = old.new_tensor(noise / np.sqrt(head.weight[0].numel()))
+            new[sources >= 0] = old.detach()[sources[sources >= 0]]
+            setattr(head, name, nn.Parameter(new))
+    return adapter
+
+
+def _with_keras_head(
+    model: keras.Model, sample: np.ndarray, count: int, classes: int | Sequence[str], sources: np.ndarray
+) -> keras.Model:
+    fresh, wanted = _rebuilt(model, sample, count, classes), len(sources)
     # The head is whatever changes shape with the number of classes.
     other = fresh if wanted != count else _rebuilt(model, sample, count, count + 1)
     for old, new, probe in zip(model.weights, fresh.weights, other.weights, strict=True):
@@ -41,8 +74,7 @@ def with_head_for(victim: Victim, examples: Examples, seed: int = 0) -> Victim:
             known = np.take(old.numpy(), sources[sources >= 0], axes[0])
             np.moveaxis(values, axes[0], 0)[sources >= 0] = np.moveaxis(known, axes[0], 0)
         new.assign(values)
-    log.warning(f"The model gets a new head for the data's {wanted} classes, of which it knew {np.sum(sources >= 0)}.")
-    return Victim(fresh, outputs=victim.spec.outputs, bounds=victim.spec.bounds, class_names=examples.class_names)
+    return fresh
 
 
 def _rebuilt(model: keras.Model, sample: np.ndarray, count: int, classes: int | Sequence[str]) -> keras.Model:

@@ -45,6 +45,11 @@ class Trainer(backend.StepTrainer):
         """Whether to end the run with the latest epoch's weights, given its row of metrics and the kept one's."""
         return True
 
+    def store(self, folder: RunFolder) -> None:
+        """Write the network's weights, and leave it with exactly those that were written."""
+        save_compact(self.network, folder.model)
+        self.network.load_weights(folder.model)
+
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Save the network, which is what a `ModelCheckpoint` callback's user is after."""
         self.network.save(*args, **kwargs)
@@ -66,7 +71,7 @@ def fit(trainer: Trainer, folder: RunFolder, callbacks: Sequence[keras.callbacks
             yield from trainer.batches(epoch, np.random.default_rng([trainer.seed, epoch]))
 
     # A saved model means that training ended, perhaps early at a callback's wish.
-    if first_epoch < trainer.epochs and not (first_epoch and folder.model.exists()):
+    if first_epoch < trainer.epochs and not (first_epoch and folder.has_model()):
         writers = trainer.log_writers(folder.logs)
         with ExitStack() as bar:
             trainer.fit(
@@ -81,8 +86,7 @@ def fit(trainer: Trainer, folder: RunFolder, callbacks: Sequence[keras.callbacks
     if state.kept_weights:
         trainer.network.set_weights(state.kept_weights)
     write_json(folder.history, {"epochs": state.history})
-    save_compact(trainer.network, folder.model)
-    trainer.network.load_weights(folder.model)
+    trainer.store(folder)
     return state
 
 

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 from keras import ops
 
+from pc_adv.attacks.losses import divergence
 from pc_adv.backend import Tensor
-from pc_adv.support.settings import Plugin
+from pc_adv.support.settings import Plugin, Positive
 from pc_adv.victims.victim import Victim
 
 
@@ -21,23 +22,25 @@ class TrainingStep:
         scores: Those of the latest pass, from which the training accuracy is counted.
     """
 
-    def __init__(self, victim: Victim, clean: Tensor, adversarial: Tensor, labels: Tensor, **loss_options: Any) -> None:
+    def __init__(
+        self, victim: Victim, network: Any, clean: Tensor, adversarial: Tensor, labels: Tensor, **loss_options: Any
+    ) -> None:
         self.clean, self.adversarial, self.labels = clean, adversarial, labels
-        self._victim, self._options = victim, loss_options
+        self._victim, self._network, self._options = victim, network, loss_options
         self.scores: Tensor = None
 
     def logits(self, inputs: Tensor) -> Tensor:
         """`[batch, classes]`."""
-        model, fast = self._victim.model, self._victim.abilities.fast_path
+        model, fast = self._network, self._victim.abilities.fast_path
         returned = fast.fast_path(inputs.shape[1:], training=True)(inputs) if fast else model(inputs, training=True)
         self.scores = self._victim.passes.logits_in(returned)
         return self.scores
 
     def loss(self, inputs: Tensor) -> Tensor:
         """The mean cross-entropy, unless the model has its own loss as a method `scores_and_loss(inputs, labels)`."""
-        if not hasattr(self._victim.model, "scores_and_loss"):
+        if not hasattr(self._network, "scores_and_loss"):
             return ops.mean(ops.sparse_categorical_crossentropy(self.labels, self.logits(inputs), from_logits=True))
-        self.scores, loss = self._victim.model.scores_and_loss(inputs, self.labels, **self._options)
+        self.scores, loss = self._network.scores_and_loss(inputs, self.labels, **self._options)
         return loss
 
 
@@ -47,9 +50,11 @@ class Objective(Plugin, ABC):
 
     Attributes:
         needs_attack: Whether `loss` uses the adversarial inputs. If not, no time is spent on them.
+        attacks_divergence: Whether those are to lead the model away from its own clean answer, and not from the label.
     """
 
     needs_attack: ClassVar[bool] = True
+    attacks_divergence: ClassVar[bool] = False
 
     @abstractmethod
     def loss(self, step: TrainingStep) -> Tensor:
@@ -76,4 +81,20 @@ class Adversarial(Objective):
         return step.loss(step.adversarial)
 
 
-OBJECTIVES: dict[str, Objective] = {objective.name: objective for objective in (Adversarial(), Plain())}
+@dataclass(frozen=True)
+class Trades(Objective):
+    """TRADES (Zhang et al., ICML 2019): the clean loss, plus `beta` times the divergence that an attack can cause.
+
+    A higher `beta` trades clean accuracy for robustness. The attack starts anywhere in the threat, not near its centre.
+    """
+
+    name, attacks_divergence = "trades", True
+
+    beta: Positive = 6.0
+
+    def loss(self, step: TrainingStep) -> Tensor:
+        natural, clean = step.loss(step.clean), step.scores
+        return natural + self.beta * divergence(step.logits(step.adversarial), step.labels, clean)
+
+
+OBJECTIVES: dict[str, Objective] = {objective.name: objective for objective in (Adversarial(), Plain(), Trades())}

@@ -16,7 +16,7 @@ from pc_adv.support.plugins import spelling
 from pc_adv.support.settings import Amount, Count, Positive, PositiveShare, Settings, Share
 from pc_adv.threats.balls import norm_ball
 from pc_adv.threats.base import Threat
-from pc_adv.training.objectives import OBJECTIVES, Objective
+from pc_adv.training.objectives import OBJECTIVES, Adversarial, Objective, Plain, Trades
 from pc_adv.training.optimizers import FusedAdam, RelativeMuon, warmed_cosine
 
 # PointNet's schedule moves once in this many examples.
@@ -34,7 +34,7 @@ class Recipe(Settings):
             itself (not below 1e-5) and the momentum moves from 0.5 halfway to 1 (not above 0.99).
             "constant" keeps the learning rate.
         weight_decay: Each step shrinks the kernels by this times the learning rate.
-        objective: What is minimised. A built-in one follows `epsilon`: it is "adversarial" above 0, and else "plain".
+        objective: What is minimised. "adversarial" and "plain" follow `epsilon`: the first holds above 0.
         threat: Your own threat for the training attack, in place of the ball of `norm`. It brings its own `epsilon`.
         epsilon: The training attack's radius; 0 trains plainly.
         steps: The training attack's PGD steps.
@@ -76,12 +76,14 @@ class Recipe(Settings):
         if self.threat and not (self.threat.is_differentiable and self.threat.is_continuous):
             raise InputError(f"Training follows a gradient, and the threat {self.threat.name} has none.")
         object.__setattr__(self, "epsilon", self.threat.epsilon if self.threat else self.epsilon)
-        if self.objective in OBJECTIVES.values():
-            object.__setattr__(self, "objective", OBJECTIVES["adversarial" if self.epsilon else "plain"])
+        if type(self.objective) in (Adversarial, Plain):
+            object.__setattr__(self, "objective", Adversarial() if self.epsilon else Plain())
+        elif type(self.objective) is Trades and not self.epsilon:
+            raise InputError("TRADES needs an attack. Give an `epsilon` above 0.")
 
     def describe(self) -> dict[str, Any]:
         """As a run stores it. A user's own objective or threat is named as `module:Class`."""
-        objective = self.objective.name if self.objective in OBJECTIVES.values() else spelling(self.objective)
+        objective = spelling(self.objective, OBJECTIVES)
         return vars(self) | {"objective": objective, "threat": self.threat and spelling(self.threat)}
 
     def threat_for(self, shape: tuple[int, ...]) -> Threat:
@@ -89,7 +91,9 @@ class Recipe(Settings):
         return self.threat or norm_ball(self.norm, self.epsilon)
 
     def attack(self) -> PGD:
-        return (ShortPGD if self.sprint else PGD)(steps=self.steps, step_size=self.step_size)
+        attack = (ShortPGD if self.sprint else PGD)(steps=self.steps, step_size=self.step_size)
+        # A divergence from the clean answer has no gradient at the clean input.
+        return replace(attack, random_start=True) if self.objective.attacks_divergence else attack
 
     def is_attacked(self, epoch: int) -> bool:
         """Whether this epoch, counted from 0, trains on adversarial examples."""

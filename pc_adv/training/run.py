@@ -15,6 +15,7 @@ from pc_adv.backend.keras_files import source_file
 from pc_adv.data.examples import Examples
 from pc_adv.results.result import Result
 from pc_adv.support.errors import InputError
+from pc_adv.support.extras import is_torch_module
 from pc_adv.support.terminal import log
 from pc_adv.threats.base import Threat
 from pc_adv.training.cards import first_measurements, write_card
@@ -23,7 +24,6 @@ from pc_adv.training.loop import fit
 from pc_adv.training.recipe import Recipe
 from pc_adv.training.trainer import ClassifierTrainer
 from pc_adv.training.workers import open_run
-from pc_adv.victims.adapter import weights_hash
 from pc_adv.victims.victim import Victim
 
 
@@ -60,26 +60,24 @@ def run_training(
     attack_limit: int | None = None,
     tune: bool = False,
 ) -> Run:
-    """Train the victim's Keras model in place; it ends with exactly the weights that are stored and measured.
+    """Train the victim's model in place; it ends with exactly the weights that are stored and measured.
 
     Clean accuracy is measured on `limit` test examples, and PGD-200 on `attack_limit` of those. With `tune` the
     model is a trained one: the run records its hash and, if the data has other classes, trains a copy with a new head.
     """
-    if not victim.abilities.training:
-        raise InputError("Only a Keras model can be trained. Give its .keras file or its run folder.")
+    kind = _trainer_for(victim)
     source = source_file(victim.model)
     if tune:
-        architecture = architecture | {"from": weights_hash(victim.model.weights)}
-        with backend.Replicas(victim.model).scope():
+        architecture = architecture | {"from": victim.describe()["sha256"]}
+        with _replicas(victim).scope():
             victim = with_head_for(victim, training, recipe.seed)
-    model: keras.Model = victim.model
     training, test = training.relabelled(victim.spec.class_names), test.relabelled(victim.spec.class_names)
     test = test.sample(limit, recipe.seed)
     _check_fit(victim, training, test)
     fitted, validation = training.split(recipe.validation_fraction, recipe.seed)
     data = training.describe()
     settings = {"recipe": recipe.describe(), "model": architecture, "data": data}
-    replicas = backend.Replicas(model)
+    replicas = _replicas(victim)
     _check_batches(len(fitted), recipe, replicas.count)
     with open_run(replicas, out, Path("runs", default_name), settings, overwrite, source) as (folder, path):
         environment.announce_device()
@@ -88,23 +86,42 @@ def run_training(
             log.info(f"Each batch is spread over {replicas.count} replicas.")
 
         with replicas.scope():
-            trainer = ClassifierTrainer(victim, recipe, fitted, validation)
+            trainer = kind(victim, recipe, fitted, validation)
         state, attacked = fit(trainer, folder, callbacks), test.sample(attack_limit, recipe.seed)
-        kept = f"Kept epoch {state.kept_epoch} as {path / folder.model.name}"
-        log.info(f"{kept}. Attacking {len(attacked):,} test examples with PGD-200.")
+        log.info(f"Kept epoch {state.kept_epoch} in {path}. Attacking {len(attacked):,} test examples with PGD-200.")
         measurements, result = first_measurements(victim, test, attacked, test_threat, recipe.seed)
         result.save(folder.path)
         facts: dict[str, Any] = settings | {"model": architecture | _interface(victim), "terms": training.terms}
         facts["data"] = data | {"validation_examples": len(validation), "test": test.describe()}
         facts |= {"kept_epoch": state.kept_epoch, "replicas": replicas.count, "training_seconds": state.seconds}
-        card = write_card(folder.path, recipe.domain, model, measurements, **facts)
+        card = write_card(folder.path, recipe.domain, trainer.network, measurements, **facts)
     return Run(path, card, state.history, result)
 
 
+def _trainer_for(victim: Victim) -> type[ClassifierTrainer]:
+    if victim.abilities.training:
+        return ClassifierTrainer
+    if is_torch_module(victim.model) and not victim.abilities.defence:
+        from pc_adv.training.torch_trainer import TorchTrainer
+
+        return TorchTrainer
+    raise InputError(
+        "Only a Keras model or a PyTorch module can be trained, with any defence built in. "
+        "A Keras model must also do any `mean`, `std` or `channels_first` itself."
+    )
+
+
+def _replicas(victim: Victim) -> backend.Replicas:
+    """A PyTorch module trains on the one device that it is on."""
+    return backend.Replicas(victim.model if victim.abilities.training else keras.Sequential())
+
+
 def _interface(victim: Victim) -> dict[str, Any]:
-    """What was declared of the model that its file does not say. `load_victim` reads it back from the card."""
-    declared, own = vars(victim.spec), vars(Victim(victim.model).spec)
-    return {name: declared[name] for name in ("outputs", "bounds", "class_names") if declared[name] != own[name]}
+    """What is known of the model that its file does not say. `load_victim` reads it back from the card."""
+    declared, own, described = vars(victim.spec), vars(Victim(victim.model).spec), victim.describe()
+    names = ("outputs", "bounds", "class_names", "points", "sampling")
+    facts = {name: declared[name] for name in names if declared[name] != own[name]}
+    return facts | {name: described[name] for name in ("sha256", "feed", "output") if name in described}
 
 
 def _check_fit(victim: Victim, training: Examples, test: Examples) -> None:

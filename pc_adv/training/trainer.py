@@ -43,7 +43,8 @@ class ClassifierTrainer(Trainer):
     """
 
     def __init__(self, victim: Victim, recipe: Recipe, training: Examples, validation: Examples) -> None:
-        super().__init__(victim.model, recipe.epochs, math.ceil(len(training) / recipe.batch_size), recipe.seed)
+        steps = math.ceil(len(training) / recipe.batch_size)
+        super().__init__(self.network_of(victim, training), recipe.epochs, steps, recipe.seed)
         self.victim, self.recipe = victim.searching_in(recipe.precision), recipe
         self.training_data, self.validation_data = training, validation
         self.access, self.attack = Access(self.victim), recipe.attack()
@@ -53,6 +54,11 @@ class ClassifierTrainer(Trainer):
             self.attack = replace(self.attack, surrogate="smooth")
         self.accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
         self.learn_with(recipe.optimizer(self.steps_per_epoch), victim.abilities.is_ours and backend.uses_xla())
+
+    @staticmethod
+    def network_of(victim: Victim, training: Examples) -> keras.Model:
+        """The Keras model that holds the weights."""
+        return victim.model
 
     def phase_of(self, epoch: int) -> Phase:
         recipe, shape = self.recipe, self.training_data.shape
@@ -78,12 +84,13 @@ class ClassifierTrainer(Trainer):
         clean = attacked = backend.with_shape(clean, (None, *self.phase.shape))
         if self.phase.attacked:
             threat, seeds = self.recipe.threat_for(self.phase.shape), backend.with_shape(seeds, (None, 2))
-            attacked = ops.stop_gradient(self.attack.last_iterate(self.access, threat, clean, labels, seeds))
+            reference = self.victim.passes.plain_logits(clean) if self.recipe.objective.attacks_divergence else None
+            attacked = ops.stop_gradient(self.attack.last_iterate(self.access, threat, clean, labels, seeds, reference))
         momentum = self.recipe.norm_momentum(self.optimizer.iterations)
         return ((clean, attacked, labels), labels), self._with_momentum(momentum)
 
     def call(self, batch: backend.Tensors, training: bool = False) -> Tensor:
-        step = TrainingStep(self.victim, *batch, **self.phase.loss_options)
+        step = TrainingStep(self.victim, self.network, *batch, **self.phase.loss_options)
         self.add_loss(ops.mean(self.recipe.objective.loss(step)))
         if step.scores is None:
             raise InputError(f"The objective {self.recipe.objective.name} must call step.logits or step.loss.")

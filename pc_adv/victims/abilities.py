@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from pc_adv.victims.twins import MakeTwin
+
 Tensor = Any
 # From one example, positions in its flattened form and their new values, to a row of answers for each position.
 Probes = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -71,6 +73,8 @@ class Abilities:
         is_random: Whether it has been seen to answer differently to the same input.
         surrogates: Its own other backward passes, by name.
         probes: Makes its quicker way to the scores of one-value changes.
+        twin: Makes what gives it a gradient, if it does not compile.
+        no_gradient: Why there is none after all, in a sentence.
     """
 
     compiles: bool | None = False
@@ -82,6 +86,8 @@ class Abilities:
     surrogates: Mapping[str, SurrogatePath] = field(default_factory=dict)
     probes: Callable[[], Probes] | None = None
     defence: DefenceSpec | None = None
+    twin: MakeTwin | None = None
+    no_gradient: str = ""
 
 
 def declared_by(model: Any) -> Abilities:

@@ -20,10 +20,12 @@ class Adapter(ABC):
     Attributes:
         model: The framework's own object.
         spec: What the model takes and gives, as far as the adapter knows.
+        may_be_channels_first: Whether that is usual in the framework, so that a trial should find it out.
         options: The settings that may follow a `#` in a model's name, each with the function that reads its text.
     """
 
     options: ClassVar[Mapping[str, Callable[[str], Any]]] = {}
+    may_be_channels_first: ClassVar[bool] = False
     model: Any = None
     spec = Spec()
 
@@ -54,6 +56,11 @@ class Adapter(ABC):
     def describe(self) -> dict[str, Any]:
         """What a result records of the model: at least `sha256`, a hash of its present weights or None."""
         return {"sha256": None}
+
+
+def parse_switch(text: str) -> bool:
+    """An option that is on or off. Its name alone means on."""
+    return {"": True, "yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}[text.lower()]
 
 
 def weights_hash(weights: Any) -> str:

@@ -71,8 +71,8 @@ class _Defended(Adapter):
         self._inner.logits(first)
 
     def scores(self, inputs: Tensor) -> Tensor:
-        if self._passes.abilities.gradient:
-            return self._passes.forward(self._transformed(inputs))
+        if self._passes.abilities.gradient and not self._passes.twin:
+            return self._forward(inputs)
         return self._passes.scores(self._on_arrays(inputs))
 
     def abilities(self) -> Abilities:
@@ -83,8 +83,11 @@ class _Defended(Adapter):
             adaptive_attacks=partial(self._refuse_to_hide, inner.defence),
             is_approximated=inner.gradient and not own.is_differentiable,
         )
+        twin = self._passes.twin
         return Abilities(
-            compiles=inner.gradient,
+            compiles=inner.gradient and not twin,
+            twin=twin and (lambda *_: twin._replace(forward=self._forward)),
+            no_gradient=inner.no_gradient,
             gradient=inner.gradient,
             fast_path=self if inner.fast_path else None,
             surrogates={name: partial(self._behind, path) for name, path in inner.surrogates.items()},
@@ -100,6 +103,9 @@ class _Defended(Adapter):
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         return self._passes.piece_size(shape, fast=fast)
+
+    def _forward(self, inputs: Tensor) -> Tensor:
+        return self._passes.forward(self._transformed(inputs))
 
     def _behind(self, path: SurrogatePath, shape: Sequence[int]) -> Callable[..., Tensor]:
         forward: Callable[..., Tensor] = path(self._transformed(ops.zeros((1, *shape))).shape[1:])

@@ -63,7 +63,8 @@ class Outputs:
         elif raw.shape[1] == 1 and self.declared == "probabilities":
             self._possible = ["sigmoids"]
         is_bounded = lies_in_unit_range(raw)
-        sums_to_one = is_bounded and raw.shape[1] > 1 and np.abs(raw.sum(axis=1) - 1).max() < _SUM_TOLERANCE
+        error = 0 if activation else np.abs(raw.sum(axis=1) - 1).max()  # Quantising loses many small probabilities.
+        sums_to_one = is_bounded and raw.shape[1] > 1 and error < _SUM_TOLERANCE
         allowed = {"probabilities": sums_to_one, "sigmoids": is_bounded}
         if not (possible := [kind for kind in self._possible if allowed.get(kind, True)]):
             raise InputError(f"The model's scores are not {self.kind}. Leave out `outputs`, or use `outputs='logits'`.")

@@ -11,11 +11,12 @@ from keras import ops
 
 from pc_adv import backend
 from pc_adv.backend import Tensor
-from pc_adv.support.errors import InputError, first_line
+from pc_adv.support.errors import InputError, NoGradientError, first_line
 from pc_adv.victims.abilities import Abilities
 from pc_adv.victims.adapter import Adapter
 from pc_adv.victims.host import HostFunction, on_host_if_needed
 from pc_adv.victims.outputs import Outputs, is_unanswered, lies_in_unit_range, require_score_shape, without_infinities
+from pc_adv.victims.twins import MakeTwin, Twin
 
 
 class Passes:
@@ -25,6 +26,7 @@ class Passes:
         abilities: The adapter's, corrected by the first batch. Without `fast` they have no short cuts.
         classes: How many the model has; 0 until it has run.
         activation: "softmax" or "sigmoid", if logits are taken from before such a last step.
+        twin: What compiled code runs in the model's place, if its adapter makes one.
         pools_by_maximum: Whether its graph has a maximum to smooth; None until someone has looked.
     """
 
@@ -34,6 +36,7 @@ class Passes:
         self.outputs = Outputs(outputs or ("logits" if self.abilities.is_ours else None), output, classes)
         self.activation: str | None = None
         self.pools_by_maximum: bool | None = None
+        self.twin: Twin | None = None
         self._before_activation: Callable[[Tensor], Tensor] | None = None
         self._host: HostFunction | None = None
         self._is_prepared = False
@@ -45,7 +48,7 @@ class Passes:
             self._prepare(inputs)
         raw = self._host.scores(inputs) if self._host else self._compiled_output(inputs)
         if len(answered := raw[~is_unanswered(raw)]):
-            is_reachable = not (self._host or self.abilities.is_ours) and self.outputs.kind != "lengths"
+            is_reachable = (self.twin or not (self._host or self.abilities.is_ours)) and self.outputs.kind != "lengths"
             if not self.classes and is_reachable and lies_in_unit_range(answered):
                 found = backend.last_activation(self.forward, inputs, may_freeze=not self._variables)
                 self.activation, self._before_activation = found or (None, None)
@@ -71,7 +74,7 @@ class Passes:
     def forward(self, inputs: Tensor) -> Tensor:
         """The chosen output inside compiled code, as float32 `[batch, outputs]`."""
         try:
-            return _as_rows(self._host(inputs) if self._host else self._chosen_output(inputs))
+            return _as_rows((self.twin.forward if self.twin else self._host or self._chosen_output)(inputs))
         except InputError:
             raise
         except ValueError as error:
@@ -113,15 +116,37 @@ class Passes:
         return declared if self.fast else replace(declared, is_ours=False, fast_path=None, surrogates={}, probes=None)
 
     def _prepare(self, inputs: np.ndarray) -> None:
-        self.adapter.prepare(inputs)
+        try:
+            self.adapter.prepare(inputs)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"The model fails on a batch of shape {inputs.shape}: {first_line(error)}.") from error
         self.abilities = self._declared()
         if self.abilities.compiles is None:
             self._host = on_host_if_needed(self._chosen_output, inputs, self._compiled_output)
         elif not self.abilities.compiles:
             self._host = HostFunction(self._chosen_output, getattr(self.adapter, "gradient", None))
-        gradient = self._host.has_gradient if self._host else self.abilities.gradient
+        if self._host and self.abilities.twin:
+            self._make_twin(self.abilities.twin, inputs, self._host.scores(inputs))
+        gradient = bool(self.twin) or (self._host.has_gradient if self._host else self.abilities.gradient)
         self.abilities = replace(self.abilities, compiles=not self._host, gradient=gradient)
         self._is_prepared = True
+
+    def _make_twin(self, make: MakeTwin, inputs: np.ndarray, scores: np.ndarray) -> None:
+        """A model that has no faithful twin is still attacked, by its scores."""
+        try:
+            twin = make(inputs, self.outputs.chosen)
+            if not twin.is_checked:
+                own, finite = np.asarray(twin.forward(ops.convert_to_tensor(inputs))), np.isfinite(scores)
+                allowed = (0.25 if twin.is_quantised else 0.01) * np.ptp(scores[finite]) + 1e-2 * np.abs(
+                    scores[finite]
+                ).max()
+                if own.shape != scores.shape or not (np.abs(own - scores)[finite] <= allowed).all():
+                    raise NoGradientError("Its differentiable copy gives other scores")
+            self.twin, self.pools_by_maximum = twin._replace(is_checked=True), twin.has_maxima
+        except Exception as error:
+            self.abilities = replace(self.abilities, no_gradient=f"{first_line(error)}.")
 
     def _chosen_output(self, inputs: Tensor) -> Any:
         return self.outputs.chosen(self.adapter.scores(inputs))

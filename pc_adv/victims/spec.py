@@ -17,6 +17,7 @@ class Spec:
     Attributes:
         shape: One example's, with None for an axis of any length.
         points: The length of an open first axis that the model is meant for.
+        sampling: How a longer axis is thinned to that: by its "first" entries, or by the "farthest" apart.
         bounds: The lowest and highest legal input value.
         outputs: What the scores are: "logits", "probabilities", "sigmoids" or capsule "lengths".
         class_names: One for each score.
@@ -25,6 +26,7 @@ class Spec:
 
     shape: tuple[int | None, ...] | None = None
     points: int | None = None
+    sampling: str | None = None
     bounds: tuple[float, float] | None = None
     outputs: str | None = None
     class_names: Sequence[str] | None = None

@@ -11,10 +11,13 @@ import numpy as np
 from pc_adv.backend.precision import require_precision
 from pc_adv.results.result import NO_ANSWER
 from pc_adv.support.errors import InputError
+from pc_adv.support.extras import is_torch_module
 from pc_adv.victims.abilities import Abilities
 from pc_adv.victims.adapter import Adapter
 from pc_adv.victims.adapters.functions import Function
 from pc_adv.victims.adapters.keras_models import KerasModel
+from pc_adv.victims.adapters.pytorch import TorchModule
+from pc_adv.victims.feeding import Feed
 from pc_adv.victims.outputs import is_unanswered
 from pc_adv.victims.passes import Passes
 from pc_adv.victims.spec import Spec
@@ -33,13 +36,17 @@ class Victim:
     """A classifier as attacks see it: always in inference mode, with any preprocessing inside it.
 
     Args:
-        model: A Keras model, an `Adapter`, or a function from a batch to `[batch, classes]` scores. A function on
-            NumPy arrays may have an attribute `gradient(inputs, weights)`: that of the scores' weighted sum.
+        model: A Keras model, a PyTorch module, an `Adapter`, or a function from a batch to its scores. A function
+            on NumPy arrays may have an attribute `gradient(inputs, weights)`: that of the scores' weighted sum.
         outputs: What the scores are: "logits", "probabilities", "sigmoids" or capsule "lengths". By default what the
             model says, or else what its last step and its scores show.
         output: The key or position of the scores, where several outputs could hold them.
         bounds: The lowest and highest legal input value. By default the model's own, or else none.
         class_names: By default the model's own, if it has any.
+        channels_first: Whether it takes `[batch, 3, ...]`. By default a trial shows that. Examples have theirs last.
+        mean: What is taken off each channel before the model sees it, in the units of `bounds`.
+        std: What each channel is then divided by.
+        size: The side of the images that it takes, or their height and width, if it does not say so itself.
         fast: Whether attacks may search on the model's fast path. Success is never judged on it.
         precision: As for `searching_in`.
 
@@ -55,12 +62,17 @@ class Victim:
         output: str | int | None = None,
         bounds: tuple[float, float] | None = None,
         class_names: Sequence[str] | None = None,
+        channels_first: bool | None = None,
+        mean: Any = None,
+        std: Any = None,
+        size: Any = None,
         fast: bool = True,
         precision: str = "float32",
     ) -> None:
         require_precision(precision)
-        kind = KerasModel if isinstance(model, keras.Layer) else Function
-        adapter = model if isinstance(model, Adapter) else kind(model)
+        adapter = adapter_for(model)
+        if adapter.may_be_channels_first or channels_first or any(own is not None for own in (mean, std, size)):
+            adapter = Feed(channels_first=channels_first, mean=mean, std=std, size=size).around(adapter)
         self.model, self.attacker = adapter.model, Attacker(False, precision)
         self._declared = Spec(bounds=bounds, class_names=class_names)
         classes = len(class_names or adapter.spec.class_names or ()) or None
@@ -71,8 +83,8 @@ class Victim:
     def spec(self) -> Spec:
         """What the model takes and gives, as far as that has been declared or seen."""
         own, passes = self.passes.adapter.spec, self.passes
-        bounds, names = self._declared.bounds or own.bounds, self._declared.class_names or own.class_names
-        return replace(own, bounds=bounds, class_names=names, outputs=passes.outputs.kind, classes=passes.classes)
+        declared = {name: value for name, value in vars(self._declared).items() if value}
+        return replace(own, **declared, outputs=passes.outputs.kind, classes=passes.classes)
 
     @property
     def abilities(self) -> Abilities:
@@ -111,7 +123,7 @@ class Victim:
         return self._with(attacker=self.attacker._replace(precision=precision))
 
     def declaring(self, *, output: str | None = None, **facts: Any) -> "Victim":
-        """The same model with other `bounds` or `class_names`, or with its scores taken from another `output`."""
+        """The same model with other facts in its `spec`, such as `bounds`, or its scores from another `output`."""
         old = self.passes
         passes = old if output is None else Passes(old.adapter, old.outputs.declared, output, None, old.fast)
         return self._with(passes=passes, _declared=replace(self._declared, **facts))
@@ -142,6 +154,14 @@ class Victim:
         twin = copy.copy(self)
         vars(twin).update(changes)
         return twin
+
+
+def adapter_for(model: Adapter | Callable[..., Any]) -> Adapter:
+    if isinstance(model, Adapter):
+        return model
+    return (KerasModel if isinstance(model, keras.Layer) else TorchModule if is_torch_module(model) else Function)(
+        model
+    )
 
 
 AnyModel = Victim | Adapter | Callable[..., Any]

@@ -3,10 +3,13 @@
 from functools import partial
 
 import numpy as np
+from keras import ops
 
 from pc_adv.clouds.data.published import CLASS_ORDERS
 from pc_adv.clouds.geometry import UP_AXES, turned
+from pc_adv.data.arrays import allocate
 from pc_adv.data.examples import Examples
+from pc_adv.pointnet.neighbours import farthest_point_sample
 from pc_adv.support.errors import require_choice
 
 _SAMPLE = 256
@@ -19,6 +22,7 @@ class Clouds(Examples):
     _usual_up: str
     _placements: np.ndarray | None
     _given: tuple[str | None, bool | None]
+    _is_spread_out = False
 
     @classmethod
     def of(cls, examples: Examples, up: str = "y", placements: np.ndarray | None = None) -> "Clouds":
@@ -53,6 +57,15 @@ class Clouds(Examples):
         axes = [up] if up else dict.fromkeys([self._usual_up, *UP_AXES])
         return [self._in_frame(axis, rescaled) for axis in axes for rescaled in scales]
 
+    def farthest(self, count: int) -> "Clouds":
+        """Of each cloud its first point, and then always the one that is farthest from those already taken."""
+        thinned = allocate((len(self._inputs), count, self.shape[1]))
+        for start in range(0, len(thinned), _SAMPLE):
+            clouds = np.asarray(self._inputs[start : start + _SAMPLE], np.float32)
+            picks = np.asarray(farthest_point_sample(ops.convert_to_tensor(clouds[..., :3]), count, fast=True))
+            thinned[start : start + _SAMPLE] = np.take_along_axis(clouds, picks[..., None], axis=1)
+        return self._with(_inputs=thinned, _is_spread_out=True).framed(*self._given)
+
     def as_stored(self) -> "Clouds":
         return self._in_frame("y", rescaled=False)
 
@@ -60,6 +73,9 @@ class Clouds(Examples):
         size = "rescaled to a radius of 1" if rescaled else "at their stored size"
         words, settings = f"{up.upper()} as the vertical axis, clouds {size}", f"`up={up!r}` `rescale={rescaled}`"
         reading = {"up": up, "rescaled": rescaled, "settings": settings, "words": words}
+        if self._is_spread_out:
+            reading |= {"sampling": "farthest", "words": f"{words}, thinned to their farthest points"}
+            reading["settings"] = f"{settings} `sampling='farthest'`"
         return self.viewed(partial(self._reframed, up, rescaled), reading)
 
     def _reframed(self, up: str, rescaled: bool, clouds: np.ndarray, rows: np.ndarray) -> np.ndarray:

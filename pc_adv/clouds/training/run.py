@@ -41,7 +41,7 @@ def train(
     """Train `model` in place, store it, and attack the stored weights with PGD-200. A killed run resumes.
 
     Args:
-        model: Any Keras model from `[batch, points, 3]` to logits. A `Victim` of it may declare other outputs.
+        model: Any Keras model or PyTorch module from clouds to logits. A `Victim` of it may declare more.
             Further columns, such as normals, are passed on unchanged.
         training: Validation is held out from these.
         recipe: One given by name has its radius scaled to the clouds' size. Any other is taken as it is.

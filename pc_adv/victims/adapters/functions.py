@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pc_adv.support.errors import InputError
-from pc_adv.support.plugins import import_object
+from pc_adv.support.plugins import build_model
 from pc_adv.victims.abilities import Abilities, declared_by
 from pc_adv.victims.adapter import Adapter, weights_hash
 from pc_adv.victims.spec import Spec
@@ -20,12 +20,14 @@ class Function(Adapter):
 
     @classmethod
     def accepts(cls, source: str) -> bool:
-        return not Path(source).exists() and re.fullmatch(r"[\w.]{2,}:\w+|[a-z_]:\w+", source) is not None
+        return (
+            not Path(source).exists() and re.fullmatch(r"([\w.]{2,}|[a-z_]|.+\.py):\w+\s*(\(.*\))?", source) is not None
+        )
 
     @classmethod
     def load(cls, source: str) -> Self:
-        if not callable(function := import_object(source)):
-            raise InputError(f"{source} is not a function from a batch to its scores.")
+        if not callable(function := build_model(source)):
+            raise InputError(f"{source} is no model, nor a function from a batch to its scores.")
         return cls(function)
 
     @property

@@ -3,30 +3,39 @@
 import hashlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import keras
 
-from pc_adv.backend.keras_files import load_keras_file
+from pc_adv.backend.keras_files import CONFIG_MEMBER, is_h5_file, load_keras_file
 from pc_adv.backend.precision import nested_layers
 from pc_adv.results.checkpoints import MODEL_FILE, SETTINGS_FILE, locate, shipped_folders
 from pc_adv.support.errors import InputError
 from pc_adv.victims.abilities import Abilities, declared_by
+from pc_adv.victims.adapter import parse_switch
 from pc_adv.victims.adapters.functions import Function
+from pc_adv.victims.adapters.keras2 import Keras2Model
 
 
 class KerasModel(Function):
     """It is always called in inference mode."""
 
+    options: ClassVar = {"trust": parse_switch}
     gradient = None
 
     @classmethod
     def accepts(cls, source: str) -> bool:
-        return Path(source).is_file() or Path(source, MODEL_FILE).is_file()
+        return any(Path(source, name).is_file() for name in ("", MODEL_FILE, CONFIG_MEMBER))
 
     @classmethod
-    def load(cls, source: str) -> Self:
-        return cls(load_model(Path(source)))
+    def load(cls, source: str, trust: bool = False) -> Any:
+        path = Path(source)
+        try:
+            return cls(load_model(path))
+        except InputError as error:
+            if error.__cause__ and is_h5_file(path) and Keras2Model.needed_by(path):
+                return Keras2Model.opened(path, trust=trust)
+            raise
 
     def scores(self, inputs: Any) -> Any:
         return self.model(inputs, training=False)
@@ -40,13 +49,13 @@ def load_model(model: str | Path) -> keras.Model:
     """The Keras model of a shipped name, a run folder or a `.keras` file. Loading runs no code from it."""
     path = locate(model)
     if KerasModel.accepts(str(path)):
-        return load_keras_file(path if path.is_file() else path / MODEL_FILE)
+        return load_keras_file(path / MODEL_FILE if (path / MODEL_FILE).is_file() else path)
     if (path / SETTINGS_FILE).is_file():
         raise InputError(f"{model} is a run that has not finished. Repeat its train command to resume it.")
     problem = "holds no Keras model" if path.exists() else "does not exist"
     raise InputError(
         f"{model} {problem}. A model is a shipped name ({', '.join(shipped_folders())}), a run folder, a .keras file "
-        "or, to attack or query it, a SavedModel, a TF Serving URL or module:function."
+        "or, to attack or query it, an .h5, .onnx, .tflite or PyTorch file, a SavedModel, a URL or module:name."
     )
 
 
