@@ -54,6 +54,7 @@ SCRIPTS = {"scripts/train_at.py": ("pc-adv", "train"), "scripts/capsattack.py": 
 NOT_RUN = ("make", "pip", "docker", "curl", "export")  # Other people's programs, and the shell's own `export`.
 LANGUAGES = {"python": "python", "py": "python", "sh": "sh", "text": None, "json": None}  # None is only shown.
 DOCUMENTED_SERVER = "http://127.0.0.1:8501/v1/models"
+_EXTRAS = {r"torch|\.pth?\b": "torch", r"\.onnx": "onnxruntime", r"\.tflite": "ai_edge_litert"}
 _SNIPPET = re.compile(r"^--8<--\n(.+)\n--8<--$", re.MULTILINE)  # MkDocs puts that file in its place.
 
 
@@ -132,6 +133,7 @@ def budget_flags(program, arguments):
         return ("--pooling max --points 32" if "--estimate" in arguments else "--budget smoke").split()
     return {
         "audit": sample,
+        "compare": sample,
         "affine": sample if "--data" in values else "",
         "attack": "--max-iterations 1 --candidates 10 --changes 5",
         "defend": "--limit 2 --attack-limit 1 --points 32",
@@ -196,11 +198,10 @@ class _Reader:
             stack.enter_context(patch(name, value))
         stack.enter_context(patch.dict(os.environ, no_proxy="127.0.0.1"))
         stack.enter_context(patch.dict(keras.saving.get_custom_objects()))
-        stack.callback(sys.modules.pop, "my_module", None)
+        for module in ("my_module", "network"):
+            stack.callback(sys.modules.pop, module, None)
 
     def run_python(self, code):
-        if re.search(r"^import torch", code, re.MULTILINE):
-            pytest.importorskip("torch")
         self._provide(
             code, "capsnet-gtsrb" if "capsnet_gtsrb" in code else "pc-adv", _may_write(Example("python", code))
         )
@@ -231,10 +232,13 @@ class _Reader:
                 PROGRAMS[command.program](command.arguments)
             status, messages = ending.value.code, stream.getvalue()
         # So few examples cannot show that a model is robust.
-        assert status == 0 or (status == 1 and "--min-robust is not met" in messages), messages
+        assert status == 0 or (status == 1 and "fails the gate" in messages), messages
 
     def _provide(self, code, program, written=()):
         """Write the files that `code` names, unless the page writes them itself."""
+        for pattern, module in _EXTRAS.items():
+            if re.search(pattern, code):
+                pytest.importorskip(module)
         for name, write in FILES.items():
             is_named = name not in written and re.search(rf"(?<![\w/.-]){re.escape(name)}\b", code)
             if is_named and self._provided.get(name) != program and (name in self._provided or not Path(name).exists()):
@@ -346,6 +350,25 @@ def _write_dupnet(*_):
     )
 
 
+def _write_network(path, _):
+    """With `best.pth`. As `your_model.keras` does, it asks whether a cloud is taller than it is wide."""
+    import torch
+
+    path.write_text(_NETWORK)
+    torch.save({"head.weight": torch.tensor([[0.0, 9, 0], [9, 0, 0]]), "head.bias": torch.zeros(2)}, "best.pth")
+
+
+_NETWORK = """
+import torch
+
+class PointNet(torch.nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.head = torch.nn.Linear(3, classes)
+
+    def forward(self, clouds):
+        return self.head(clouds.amax(2))
+"""
 _MY_MODULE = """
 import keras
 
@@ -365,6 +388,7 @@ FILES = {
     "log/model.ckpt": _write_pointnet_checkpoint,
     "punet/model-120": _write_punet_checkpoint,
     "my_module": lambda path, _: path.with_suffix(".py").write_text(_MY_MODULE),
+    "network.py": _write_network,
     "dupnet": _write_dupnet,
     "table1": _write_dupnet,
 }

@@ -28,13 +28,15 @@ _PROGRAM_MEMBERS = re.compile(
     r"|data/(weights|constants)/((weight|tensor)_\d+|\w+_config\.json)"
 )
 _SIZE_WORDS = "Symbol|Integer|Add|Mul|Pow|Mod|FloorDiv|Max|Min|Equality|Unequality|(Strict)?(Less|Greater)Than"
-# PyTorch evaluates a program's texts, or writes them into Python source. These say what each may be.
+_OPERATORS = r"_operator\.(getitem|add|sub|mul|floordiv|mod|eq|ne|[lg][et])"
+_CONTAINERS = r"builtins\.(tuple|list|dict)|collections\.OrderedDict"
+# PyTorch evaluates a program's texts, or writes them into Python source. Each must be made of these pieces alone.
 _PROGRAM_TEXTS = {
-    "target": r"torch\.ops\.aten\.\w+\.\w+|torch\.sym_\w+|_operator\.(getitem|add|sub|mul|floordiv|mod|eq|ne|[lg][et])",
-    "expr_str": rf"(({_SIZE_WORDS})\(|'?[su]\d+'?|\w+=(True|False)|[-\d,) ])*+",
-    "in_spec": r'([\[\]{}:, \d]|null|"(type|context|children_spec|null|\[\]|builtins\.(tuple|list|dict))")*+',
-    "out_spec": r'([\[\]{}:, \d]|null|"(\w+|builtins\.(tuple|list|dict)|collections\.OrderedDict|\[[\w\\", ]*\])")*+',
-    "as_string": r"[\w.,> -]*",
+    "target": rf"\A(torch\.ops\.aten\.(?!__(?!and_|or_))\w+\.(?!_)\w+|torch\.sym_\w+|{_OPERATORS})\Z",
+    "expr_str": rf"({_SIZE_WORDS})\(|'?[su]\d+'?|\b\w+=(True|False)|[-\d,) ]",
+    "in_spec": rf'[\[\]{{}}:, \d]|null|"(type|context|children_spec|null|\[\]|{_CONTAINERS})"',
+    "out_spec": rf'[\[\]{{}}:, \d]|null|"(\w+|{_CONTAINERS}|\[(\\"|[\w, ])*\])"',
+    "as_string": r"[\w.,> -]",
 }
 _UNREAD = ("metadata", "torch_version", "guards_code")
 
@@ -162,7 +164,7 @@ def _text_risks(node: Any, key: str = "") -> Iterator[str]:
     if key == "use_pickle" and node:
         yield "a pickled object"
     elif isinstance(node, str):
-        if not re.fullmatch(_PROGRAM_TEXTS.get(key, r"[\w.-]*"), node) or (key == "target" and _ON_FILES.search(node)):
+        if re.sub(_PROGRAM_TEXTS.get(key, r"[\w.-]"), "", node) or (key == "target" and _ON_FILES.search(node)):
             yield f"the {key or 'name'} {node}"
     elif isinstance(node, list):
         for item in node:
@@ -193,8 +195,8 @@ def as_onnx(module: Any, example: np.ndarray, choose: Choose, opset: int) -> Any
 
 
 def _exported(module: Any, example: np.ndarray) -> Any:
-    """Each axis stays open if the module's code allows that."""
-    axes = dict.fromkeys(range(example.ndim), torch.export.Dim.AUTO)
+    """Each axis but the short one of the channels stays open, if the module's code allows that."""
+    axes = {axis: torch.export.Dim.AUTO for axis, size in enumerate(example.shape) if axis == 0 or size > 9}
     return torch.export.export(module, (as_input(module, 0 * example),), dynamic_shapes=(axes,))
 
 

@@ -78,18 +78,19 @@ class CloudTraining(TrainingFlags):
             architecture = choose_architecture(usual, self.backbone, self.pooling, chosen, **self.sizes)
             build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.
         reading: dict[str, Any] = {"up": self.up and self.up.lower(), "variant": self.variant, "columns": columns}
+        reading["points"] = self.points or points
 
-        def load(count: int | None) -> list[pc_adv.Examples]:
-            splits = pc_adv.load_splits(self.data or "shapes", points=count, **reading)
+        def load(sampling: str) -> list[pc_adv.Examples]:
+            splits = pc_adv.load_splits(self.data or "shapes", sampling=sampling, **reading)
             return [examples.cropped(slice(None), slice(columns)) for examples in splits]
 
-        points, sampling = self.points or points, self.sampling and self.sampling.lower()
+        sampling = self.sampling and self.sampling.lower()
         if model and (sampling or not model.abilities.is_ours):
-            model, training, test = splits_for(model, load, points, sampling)
+            model, training, test = splits_for(model, load, sampling)
         elif sampling:
             raise InputError("--sampling is for the model of --from. Leave it out.")
         else:
-            training, test = load(points)
+            training, test = load("first")
         if self.points and training.shape[0] < self.points:
             raise InputError(f"{self.data} has only {training.shape[0]} points a cloud. Lower --points.")
         recipe = recipe if request.size or stored else recipe.sized_for(training)

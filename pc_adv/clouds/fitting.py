@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -18,13 +19,14 @@ from pc_adv.data.arrays import allocate, array_file
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.readings import settle, settled_splits
 from pc_adv.results.measurements import ROTATED
-from pc_adv.support.errors import InputError, require_choice
-from pc_adv.support.terminal import log, quiet
+from pc_adv.support.errors import InputError
+from pc_adv.support.terminal import log
 from pc_adv.threats.balls import NormBall, norm_ball
 from pc_adv.victims.victim import Victim
 
 PAPER_EPSILON = 0.05  # For clouds in the unit ball.
 _USUAL_COLUMNS = (3, 6, 4, 7, 9, 5)
+Load = Callable[[str], Sequence[Examples]]  # From a way of thinning the clouds, to one or more splits.
 
 
 def load_for(
@@ -46,53 +48,44 @@ def load_for(
 
     sized = victim.declaring(points=points) if points else victim
 
-    def load(count: int | None) -> list[Examples]:
-        return [Clouds.of(stored_for(sized, data, split, points=count, variant=variant)).framed(up, rescale)]
+    def load(own: str) -> list[Examples]:
+        stored = stored_for(sized, data, split=split, points=points, sampling=own, variant=variant)
+        return [Clouds.of(stored).framed(up, rescale)]
 
-    thinned = _samplings(victim, load, points, sampling)
-    views = [view for (clouds,) in thinned for view in Clouds.of(clouds).views(in_any_units=True)]
+    views = [view for (own,) in _samplings(victim, load, sampling) for view in Clouds.of(own).views(in_any_units=True)]
     victim, examples = settle(victim, views, insist=insist, is_declared=bool(victim.spec.points))
     return victim, examples.noting(typical_radius=typical_radius(examples))
 
 
-def splits_for(
-    victim: Victim, load: Callable[[int | None], Sequence[Examples]], points: int | None, sampling: str | None
-) -> tuple[Victim, Examples, Examples]:
-    """The training and test examples that `load(points)` gives, as a trained model takes them, and it knowing so."""
-    splits = ([Clouds.of(own).views() for own in pair] for pair in _samplings(victim, load, points, sampling))
+def splits_for(victim: Victim, load: Load, sampling: str | None) -> tuple[Victim, Examples, Examples]:
+    """The training and test examples as a trained model takes them, and the model with that in its spec."""
+    splits = ([Clouds.of(own).views() for own in pair] for pair in _samplings(victim, load, sampling))
     training, test = settled_splits(victim, [pair for views in splits for pair in zip(*views, strict=True)])
     return victim.declaring(points=training.shape[0], sampling=training.reading.get("sampling")), training, test
 
 
-def _samplings(
-    victim: Victim, load: Callable[[int | None], Sequence[Examples]], points: int | None, chosen: str | None
-) -> list[Sequence[Examples]]:
-    """What `load(points)` gives, as its first points, as its farthest ones, or both if it is unknown which is right.
+def _samplings(victim: Victim, load: Load, chosen: str | None) -> list[Sequence[Examples]]:
+    """The data with its first points, with its farthest ones, or both if it is unknown which is right.
 
-    Someone else's model for few points is often trained on the farthest, and loses many points of accuracy on others.
+    Someone else's model for few points is often trained on the farthest, and is far less accurate on others.
     """
-    chosen, first = chosen or victim.spec.sampling, load(points)
-    require_choice("`sampling`", chosen or "first", ("first", "farthest"))
-    count = first[0].shape[0]
-    if chosen == "first" or (not chosen and (victim.abilities.is_ours or count >= PAPER_POINTS)):
-        return [first]
-    with quiet():  # Whatever there was to say of the data has been said.
-        dense = load(max(PAPER_POINTS, 2 * count))
-    if dense[0].shape[0] <= count:
-        return [first]
-    return [*[first] * (not chosen), [Clouds.of(own).farthest(count) for own in dense]]
+    found = load((chosen := chosen or victim.spec.sampling) or "first")
+    if chosen or victim.abilities.is_ours or found[0].shape[0] >= PAPER_POINTS:
+        return [found]
+    farthest = load("farthest")
+    return [found, farthest] if "sampling" in farthest[0].reading else [found]
 
 
 def stored_for(
-    victim: Victim, data: str | Path, split: str = "test", *, points: int | None = None, variant: str | None = None
+    victim: Victim, data: str | Path, *, points: int | None = None, variant: str | None = None, **more: Any
 ) -> Examples:
     """Test data with the model's point count and columns, in its usual frame and with its own labels."""
     fixed_points, own_points = cloud_shape(victim)[0], None if array_file(Path(data)) else victim.spec.points
     columns = columns_taken(victim)
     if variant is None and len(victim.spec.class_names or ()) == 10 and "modelnet10" in split_lists(Path(data)):
         variant = "modelnet10"
-    stored = load_data(data, split, points=points or fixed_points or own_points, variant=variant, columns=columns or 3)
-    if points and stored.shape[0] < points:
+    stored = load_data(data, points=points or fixed_points or own_points, variant=variant, columns=columns or 3, **more)
+    if points and stored.shape[0] < points and more.get("sampling") != "farthest":
         log.warning(f"{data} has only {stored.shape[0]:,} points a cloud, so that many are used.")
     # A function does not say what it takes, so it is given every column that the user stored, if it accepts them.
     takes_all = not victim.spec.shape and (stored.shape[1] == columns or _accepts(victim, stored.shape[1]))

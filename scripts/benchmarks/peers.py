@@ -15,7 +15,7 @@ from pc_adv import Victim
 with warnings.catch_warnings(action="ignore"):  # About frameworks that are not installed.
     import art
     from art.attacks.evasion import AutoProjectedGradientDescent, ProjectedGradientDescent
-    from art.estimators.classification import TensorFlowV2Classifier
+    from art.estimators.classification import PyTorchClassifier, TensorFlowV2Classifier
 
 tf.get_logger().setLevel("ERROR")  # Foolbox calls a deprecated function.
 logging.getLogger("art").setLevel("ERROR")
@@ -43,3 +43,20 @@ def _with_art(
 # The same with ART's PGD, and with one run of its APGD on the cross-entropy, which has its paper's first step.
 art_pgd = partial(_with_art, ProjectedGradientDescent, 0.1)
 art_apgd = partial(_with_art, partial(AutoProjectedGradientDescent, nb_random_init=1, loss_type="cross_entropy"), 2)
+
+
+def foolbox_on_torch(module: Any, classes: int, inputs: np.ndarray, labels: np.ndarray, epsilon: float) -> np.ndarray:
+    """The inputs after Foolbox's PGD-200 on a PyTorch module."""
+    import torch
+
+    attack, model = foolbox.attacks.LinfPGD(steps=200, rel_stepsize=0.1), foolbox.PyTorchModel(module, _NO_BOUNDS)
+    return np.asarray(attack.run(model, torch.tensor(inputs), torch.tensor(labels), epsilon=epsilon))
+
+
+def art_on_torch(module: Any, classes: int, inputs: np.ndarray, labels: np.ndarray, epsilon: float) -> np.ndarray:
+    """The same with one run of ART's APGD-100 on the cross-entropy."""
+    import torch
+
+    wrapped = PyTorchClassifier(module, torch.nn.CrossEntropyLoss(), inputs.shape[1:], classes)
+    settings = {"eps": epsilon, "eps_step": 2 * epsilon, "nb_random_init": 1, "loss_type": "cross_entropy"}
+    return np.asarray(AutoProjectedGradientDescent(wrapped, **settings, verbose=False).generate(inputs, labels))

@@ -146,7 +146,7 @@ def test_the_command_its_files_and_its_exit_status(run_command, trained_run, sha
     printed = run_command(cli.main, *flags, "--min-robust", 0.99, status=1)
     summary, out = json.loads(printed.out), Path("runs", f"audit-{trained_run.folder.name}")
     assert (summary["passed"], summary["report"]) == (False, str(out / "report.html"))
-    assert "--min-robust is not met" in printed.err
+    assert "fails the gate" in printed.err
     assert json.loads((out / "audit.json").read_text())["passed"] is False
     stored, victim = Audit.load(out), pc_adv.load_victim(trained_run.folder)
     assert stored.summary().items() <= summary.items()

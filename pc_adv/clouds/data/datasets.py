@@ -13,7 +13,7 @@ from pc_adv.data.arrays import allocate, array_file, read_arrays
 from pc_adv.data.class_folders import inside_wrapper
 from pc_adv.data.examples import Examples
 from pc_adv.data.sources import Source
-from pc_adv.support.errors import InputError, require_count
+from pc_adv.support.errors import InputError, require_choice, require_count
 
 _MOST_POINTS = 1_000_000  # In a cloud that a model is given. Its first feature map alone would take gigabytes.
 
@@ -23,6 +23,7 @@ def load_data(
     split: str = "test",
     *,
     points: int | None = None,
+    sampling: str = "first",
     up: str | None = None,
     variant: str | None = None,
     rescale: bool | None = None,
@@ -36,18 +37,22 @@ def load_data(
             a `data_*.npy` beside a `label.npy`.
         split: "train" or "test".
         points: At most this many points a cloud. By default 1024, but a lone file is used as stored.
+        sampling: How a larger cloud is thinned: to its "first" points (random ones, for files), or to those that are
+            "farthest" apart.
         up: The data's vertical axis, which is turned to Y.
         variant: ScanObjectNN's, "obj_bg" by default; or "modelnet10" for that part of resampled ModelNet.
         rescale: Whether to centre each cloud and scale it to a radius of 1. By default files are, and arrays are not.
         columns: How many of each file's columns to read. Arrays keep all of theirs.
     """
-    return _framed(_find(source, points, variant, columns).split(split, source), up, rescale)
+    found = _find(source, _points_to_read(points, sampling), variant, columns).split(split, source)
+    return _framed(found, points, sampling, up, rescale)
 
 
 def load_splits(
     source: str | Path,
     *,
     points: int | None = None,
+    sampling: str = "first",
     up: str | None = None,
     variant: str | None = None,
     rescale: bool | None = None,
@@ -57,8 +62,8 @@ def load_splits(
 
     The arguments are those of `load_data`.
     """
-    training, test = _find(source, points, variant, columns).training_and_test(source)
-    return _framed(training, up, rescale), _framed(test, up, rescale)
+    training, test = _find(source, _points_to_read(points, sampling), variant, columns).training_and_test(source)
+    return _framed(training, points, sampling, up, rescale), _framed(test, points, sampling, up, rescale)
 
 
 def require_points(points: int) -> None:
@@ -68,7 +73,17 @@ def require_points(points: int) -> None:
         raise InputError(f"{points:,} points a cloud are over the limit of {_MOST_POINTS:,}. Lower `points`.")
 
 
-def _framed(examples: Examples, up: str | None, rescale: bool | None) -> Examples:
+def _points_to_read(points: int | None, sampling: str) -> int | None:
+    require_choice("`sampling`", sampling, ("first", "farthest"))
+    if points is None or sampling == "first":
+        return points
+    require_points(points)
+    return min(max(PAPER_POINTS, 2 * points), _MOST_POINTS)
+
+
+def _framed(examples: Examples, points: int | None, sampling: str, up: str | None, rescale: bool | None) -> Examples:
+    if sampling == "farthest" and points and points < examples.shape[0]:
+        examples = Clouds.of(examples).farthest(points)
     return examples if up is None and rescale is None else Clouds.of(examples).framed(up, rescale)
 
 
