@@ -71,6 +71,7 @@ nav:
       - Leaderboard: results/index.md
       - results/training.md
       - results/audit.md
+      - results/frameworks.md
       - results/defences.md
       - results/claims.md
       - results/poolings.md

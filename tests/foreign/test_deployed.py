@@ -88,7 +88,7 @@ def test_an_operation_agrees_with_onnx_runtime(text, constants):
 
 @pytest.mark.parametrize("format", ["onnx", "tflite"])
 def test_an_export_has_the_models_scores_names_and_both_gradients(format):
-    source = Victim(disturb(small_classifier(list("abcd"))))
+    source = Victim(disturb(small_classifier(list("abcd"))), fast=False)
     victim = pc_adv.load_victim(pc_adv.export(source, "small", format=format))
     np.testing.assert_allclose(victim.scores(CLOUDS), source.scores(CLOUDS), atol=1e-5)
     assert victim.spec.class_names == tuple("abcd")
@@ -125,11 +125,14 @@ def tallness():
 def test_a_file_with_int8_inputs_and_a_softmax_is_attacked_as_well_as_its_source():
     model, examples = tallness(), pc_adv.Examples(*boxes(32))
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
-    converter.optimizations, converter.representative_dataset = ["DEFAULT"], lambda: [[1.5 * examples.inputs()]]
+    converter.optimizations, converter.representative_dataset = (
+        [tf.lite.Optimize.DEFAULT],
+        lambda: [[1.5 * examples.inputs()]],
+    )
     converter.inference_input_type = converter.inference_output_type = tf.int8
     Path("theirs.tflite").write_bytes(converter.convert())
     attack, victim = pc_adv.PGD(steps=20, surrogate="smooth"), pc_adv.load_victim("theirs.tflite")
-    full, small = (pc_adv.evaluate(own, examples, attack, LinfBall(0.15)) for own in (Victim(model), victim))
+    full, small = (pc_adv.evaluate(own, examples, attack, LinfBall(0.22)) for own in (Victim(model), victim))
     assert small.clean_accuracy > 0.9
     assert 0.1 < small.robust_accuracy <= full.robust_accuracy + 2 / 32 < 0.8
     assert small.settings["model"]["searched_before"] == "softmax"

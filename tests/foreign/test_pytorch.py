@@ -50,7 +50,7 @@ class Touching:
 def test_both_backward_passes_are_those_of_the_same_model_in_keras():
     model = disturb(small_classifier())
     for relaxation in ({}, {"surrogate": "smooth"}):
-        expected = gradient_of(Victim(model), **relaxation)
+        expected = gradient_of(Victim(model, fast=False), **relaxation)
         np.testing.assert_allclose(gradient_of(Victim(in_pytorch(model)), **relaxation), expected, atol=1e-5)
 
 
