@@ -6,7 +6,7 @@ from typing import Any
 
 from capsnet_gtsrb.attacks.capsattack import CapsAttack
 from capsnet_gtsrb.attacks.square import Square
-from capsnet_gtsrb.data.classes import GTSRB_CLASSES, hazard
+from capsnet_gtsrb.data.classes import GTSRB_CLASSES, HAZARDS
 from capsnet_gtsrb.figures.attack import attack_figure
 from capsnet_gtsrb.fitting import bridges, fitted, load_for
 from capsnet_gtsrb.models.loading import load_victim
@@ -46,7 +46,7 @@ SIGNS = Domain(
     shipped_classes=GTSRB_CLASSES,
     bridges=bridges,
     untested="stickers, shadows, other viewpoints, blur, weather and night",
-    hazard=hazard,
+    hazards=HAZARDS,
 )
 
 

@@ -1,6 +1,7 @@
 """GTSRB's classes, and which confusions between such signs are dangerous."""
 
 import re
+from collections.abc import Callable
 
 GTSRB_CLASSES = (
     "Speed limit (20km/h)",
@@ -50,19 +51,19 @@ GTSRB_CLASSES = (
 _HALTING = {"stop": 0, "no entry": 0, "no vehicles": 0, "yield": 1, "give way": 1}  # The lower, the stricter.
 
 
-def hazard(truth: str, answer: str) -> str | None:
-    """What a driver would do wrong who took one sign for the other, where their names show that.
-
-    >>> hazard("Stop", "Speed limit (50km/h)"), hazard("Speed limit (50km/h)", "Speed limit (30km/h)")
-    ('Fails to stop or give way', None)
-    """
-    truth, answer = (re.sub(r"[\s_-]+", " ", name.casefold()) for name in (truth, answer))
+def _speeds(truth: str, answer: str) -> bool:
     limit, taken = (re.match(r"speed limit\D*(\d+)", name) for name in (truth, answer))
-    if _HALTING.get(truth, 2) < _HALTING.get(answer, 2):
-        return "Fails to stop or give way"
-    if limit and (re.match("end of.*limit", answer) or (taken and int(taken[1]) > int(limit[1]))):
-        return "Drives too fast"
-    if truth.startswith("no passing") and answer.startswith("end of") and "passing" in answer:
-        return "Overtakes where that is forbidden"
-    is_order = all(name.startswith(("turn", "keep", "go straight", "ahead only")) for name in (truth, answer))
-    return "Goes the wrong way" if is_order else None
+    return bool(limit and (re.match("end of.*limit", answer) or (taken and int(taken[1]) > int(limit[1]))))
+
+
+def _are_directions(*names: str) -> bool:
+    return all(name.startswith(("turn", "keep", "go straight", "ahead only")) for name in names)
+
+
+# What a driver does who takes one sign for another, the gravest first. Names are in lower case, with spaces.
+HAZARDS: dict[str, Callable[[str, str], bool]] = {
+    "Fails to stop or give way": lambda truth, answer: _HALTING.get(truth, 2) < _HALTING.get(answer, 2),
+    "Goes the wrong way": _are_directions,
+    "Drives too fast": _speeds,
+    "Overtakes where that is forbidden": lambda truth, answer: "no passing" in truth[:10] and "end of no" in answer,
+}

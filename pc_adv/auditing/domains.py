@@ -1,7 +1,8 @@
 """What clouds and signs each tell the shared commands about themselves."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ class Domain:
         shipped_surrogates: The models that an audit transfers from by default. They know the `shipped_classes`.
         bridges: From the audited model, its examples and a surrogate, to the ways in which that may want them.
         untested: What can also happen to such inputs, for the report's list of what an audit leaves out.
-        hazard: From a true class's name and the answer's, to why that confusion is dangerous, if it is known to be.
+        hazards: Dangerous outcomes, the gravest first, each with a test of the true class's name and the answer's.
         other_threats: From the victim, an example's shape, the ball and whether to be quick, to an audit's extra rows.
     """
 
@@ -70,7 +71,7 @@ class Domain:
     shipped_classes: Sequence[str]
     bridges: Callable[[Victim, Examples, Victim], Sequence[Bridge]]
     untested: str
-    hazard: Callable[[str, str], str | None] = lambda *_: None
+    hazards: Mapping[str, Callable[[str, str], bool]] = field(default_factory=dict)
     other_threats: Callable[[Victim, tuple[int, ...], NormBall, bool], OtherThreats] = lambda *_: {}
 
     def attack(self, name: str, **changes: Any) -> Attack:
@@ -79,6 +80,11 @@ class Domain:
 
     def suite(self, name: str) -> Suite:
         return built_in_suite(name, self.region_search, self.backward_passes, self.apgd_targets)
+
+    def hazard(self, truth: str, answer: str) -> str | None:
+        """Why it is dangerous to take one class for the other, where their names show that."""
+        names = [re.sub(r"[\s_-]+", " ", name.casefold()) for name in (truth, answer)]
+        return next((words for words, applies in self.hazards.items() if applies(*names)), None)
 
     def fallbacks(self, threat: Threat | None) -> tuple[QueryAttack, ...]:
         """What follows a gradient attack where some examples have no gradient."""

@@ -54,7 +54,7 @@ def write_report(path: Path, audit: Audit, domain: Domain, examples: Figure, not
 
 
 def _confusions(audit: Audit, domain: Domain, class_names: Sequence[str] | None) -> list[dict[str, Any]]:
-    """What the attacks turned rightly classified examples into: the dangerous first, and then the commonest."""
+    """What the attacks turned rightly classified examples into: the commonest of each hazard, and then of the rest."""
     result, rows = audit.result, []
     right = result.clean_predictions == result.labels
     pairs = np.stack([result.labels, np.asarray(result.adversarial_predictions)], axis=1)[right]
@@ -62,7 +62,10 @@ def _confusions(audit: Audit, domain: Domain, class_names: Sequence[str] | None)
         truth, taken = answer_name(label, class_names), answer_name(answer, class_names)
         counts = {"examples": count, "of": int(np.sum(pairs[:, 0] == label))}
         rows.append({"truth": truth, "answer": taken, "hazard": domain.hazard(truth, taken), **counts})
-    return sorted(rows, key=lambda row: (not row["hazard"], -row["examples"], row["of"], row["truth"]))
+    rows.sort(key=lambda row: (-row["examples"], row["of"], row["truth"]))
+    kinds = [[row for row in rows if row["hazard"] == words] for words in (*domain.hazards, None)]
+    grave = [row for kind in kinds[:-1] for row in kind[:4]]
+    return grave + kinds[-1][: max(2, 10 - len(grave))]
 
 
 def _curve_figure(audit: Audit) -> Figure:

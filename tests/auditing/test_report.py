@@ -9,7 +9,7 @@ import pytest
 
 import capsnet_gtsrb
 import pc_adv
-from capsnet_gtsrb.data.classes import hazard
+from capsnet_gtsrb.domain import SIGNS
 from tests.helpers import linear_model
 
 NAMES = ["Stop", "Speed limit (50km/h)", "Road work", "Bumpy road"]
@@ -41,9 +41,12 @@ def test_it_opens_with_the_facts_puts_danger_first_and_ranks_no_small_class():
         ("Yield", "Stop", None),
         ("speed_limit_30", "speed_limit_100", "too fast"),
         ("Speed limit (80km/h)", "End of speed limit (80km/h)", "too fast"),
+        ("Speed limit (50km/h)", "Speed limit (30km/h)", None),
+        ("No passing", "End of no passing", "Overtakes"),
         ("Keep right", "Keep left", "wrong way"),
         ("class 3", "class 4", None),
     ],
 )
 def test_hazards(truth, answer, words):
-    assert words in hazard(truth, answer) if words else hazard(truth, answer) is None
+    found = SIGNS.hazard(truth, answer)
+    assert words in found if words else found is None
