@@ -40,8 +40,9 @@ class Attack(Plugin, ABC):
             raise InputError(f"{title} needs {self.threats.__name__} as its `threat`, not {threat}.")
         if not (self.threats or threat.is_continuous):
             raise InputError(f"{title} cannot search {threat}, which has attacks of its own.")
-        if self.needs_gradient and not task.access.victim.abilities.gradient:
-            raise QueryOnlyError(f"The model gives no gradients, which {title} needs. Use `attack='nes'` or the like.")
+        if self.needs_gradient and not (abilities := task.access.victim.abilities).gradient:
+            cure = f"{abilities.no_gradient} Use `attack='nes'` or the like.".strip()
+            raise QueryOnlyError(f"The model gives no gradients, which {title} needs. {cure}")
         if self.needs_gradient and not (self.threats or threat.is_differentiable):
             raise QueryOnlyError(f"{threat.name} has no gradient, which {title} needs. Use `attack='random'`.")
 

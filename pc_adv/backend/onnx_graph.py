@@ -29,7 +29,7 @@ class OnnxGraph(torch.nn.Module):
         super().__init__()
         self._constants = {own.name: _value(own) for own in graph.initializer}
         self._input = next(own.name for own in graph.input if own.name not in self._constants)
-        self.is_quantised = any(node.op_type in _QUANTISING for node in graph.node)
+        self.is_quantised = any(node.op_type.lower().endswith("quantizelinear") for node in graph.node)
         makers = {name: node for node in graph.node for name in node.output}
         self._outputs = {name: _unquantised(own.name, makers) for name, own in zip(names, graph.output, strict=True)}
         self._steps: list[Step] = []

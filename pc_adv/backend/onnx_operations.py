@@ -17,6 +17,7 @@ from torch.nn import functional
 from pc_adv.support.errors import NoGradientError
 
 OPERATIONS: dict[str, Callable[..., Any]] = {}
+_ONE = torch.ones(())
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
@@ -96,6 +97,19 @@ def _quantise(x: Tensor, scale: Tensor, zero: Any = None, axis: int = 1, saturat
 @_operation("DequantizeLinear")
 def _dequantise(x: Tensor, scale: Tensor, zero: Any = None, axis: int = 1) -> Tensor:
     return (x.float() - (0 if zero is None else _along(zero, axis, x))) * _along(scale, axis, x)
+
+
+@_operation("DynamicQuantizeLinear")
+def _quantise_by_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = x.detach().min().clamp(max=0), x.detach().max().clamp(min=0)
+    scale = ((high - low) / 255).clamp(min=1e-30)
+    zero = (-low / scale).round().to(torch.uint8)
+    return _quantise(x, scale, zero), scale, zero
+
+
+@_operation("MatMulInteger")
+def _integer_product(a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None) -> Tensor:
+    return _dequantise(a, _ONE, a_zero, -2) @ _dequantise(b, _ONE, b_zero, -1)
 
 
 # Reductions.
@@ -215,6 +229,11 @@ def _convolution(
     strides = strides or [1] * (x.ndim - 2)
     x = _padded(x, kernel.shape[2:], strides, 0, pads, auto_pad, dilations)
     return getattr(functional, f"conv{x.ndim - 2}d")(x, kernel, bias, strides, 0, dilations or 1, group)
+
+
+@_operation("ConvInteger")
+def _integer_convolution(x: Tensor, kernel: Tensor, x_zero: Any = None, zero: Any = None, **settings: Any) -> Any:
+    return _convolution(_dequantise(x, _ONE, x_zero), _dequantise(kernel, _ONE, zero, 0), **settings)
 
 
 def _pool(

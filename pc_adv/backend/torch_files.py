@@ -27,12 +27,14 @@ _PROGRAM_MEMBERS = re.compile(
     r"archive_\w+|byteorder|\.data/\w+|extra/.*|models/\w+\.json|data/sample_inputs/\w+\.pt"
     r"|data/(weights|constants)/((weight|tensor)_\d+|\w+_config\.json)"
 )
-_SIZE_WORDS = "Symbol|Integer|Add|Mul|Pow|Mod|FloorDiv|Max|Min|Equality|Unequality|(Strict)?(Less|Greater)Than"
+_SIZE_WORDS = "Symbol|Integer|Add|Mul|Pow|(Python)?Mod|(Floor|Clean|IntTrue)Div|(Trunc|Floor|Ceil)ToInt|Max|Min"
+_SIZE_WORDS += "|Equality|Unequality|(Strict)?(Less|Greater)Than"
 _OPERATORS = r"_operator\.(getitem|add|sub|mul|floordiv|mod|eq|ne|[lg][et])"
+_BLOCKS = r"torch\.sym_\w+|torch\.ops\.higher_order\.(cond|wrap_with_set_grad_enabled|wrap_with_autocast)"
 _CONTAINERS = r"builtins\.(tuple|list|dict)|collections\.OrderedDict"
 # PyTorch evaluates a program's texts, or writes them into Python source. Each must be made of these pieces alone.
 _PROGRAM_TEXTS = {
-    "target": rf"\A(torch\.ops\.aten\.(?!__(?!and_|or_))\w+\.(?!_)\w+|torch\.sym_\w+|{_OPERATORS})\Z",
+    "target": rf"\A(torch\.ops\.aten\.(?!__(?!and_|or_))\w+\.(?!_)\w+|{_BLOCKS}|{_OPERATORS})\Z",
     "expr_str": rf"({_SIZE_WORDS})\(|'?[su]\d+'?|\b\w+=(True|False)|[-\d,) ]",
     "in_spec": rf'[\[\]{{}}:, \d]|null|"(type|context|children_spec|null|\[\]|{_CONTAINERS})"',
     "out_spec": rf'[\[\]{{}}:, \d]|null|"(\w+|{_CONTAINERS}|\[(\\"|[\w, ])*\])"',
@@ -138,7 +140,10 @@ def _load_program(path: Path) -> tuple[Any, tuple[int | None, ...]]:
         raise InputError(f"{path} takes {len(names)} inputs. Export a module that takes only the batch.")
     (example,) = (node.meta["val"] for node in program.graph.nodes if node.name == names[0])
     program._guards_code = []  # That is Python source from the file.
-    return program.module(), tuple(size if isinstance(size, int) else None for size in example.shape)
+    module, order = program.module(), example.dim_order()
+    # Its views are only valid for inputs that lie in memory as the example did, which may have been transposed.
+    module.register_forward_pre_hook(lambda _, own: own[0].permute(order).contiguous().permute(*np.argsort(order)))
+    return module, tuple(size if isinstance(size, int) else None for size in example.shape)
 
 
 def _script_risks(archive: zipfile.ZipFile) -> Iterator[str]:

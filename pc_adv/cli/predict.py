@@ -20,6 +20,7 @@ def predict(
     up: Annotated[str | None, typer.Option(metavar="AXIS", help=_UP)] = None,
     rescale: Annotated[bool, typer.Option(help="Centre each cloud, and scale it to a radius of 1.")] = True,
     points: Annotated[int | None, typer.Option(min=2, help="Points to sample. By default the model's own.")] = None,
+    sampling: Annotated[str | None, typer.Option(help="first (random points) or farthest. By default a run's.")] = None,
     seed: options.Seed = 0,
     described: options.ModelFlags,
     as_json: options.Json = False,
@@ -30,7 +31,8 @@ def predict(
     """
     runner.start_backend()
     from pc_adv.backbones.inputs import cloud_shape, usual_points
-    from pc_adv.clouds.data.datasets import require_points
+    from pc_adv.clouds.data.datasets import points_to_read
+    from pc_adv.clouds.data.frames import farthest_points
     from pc_adv.clouds.fitting import columns_taken
     from pc_adv.clouds.geometry import UP_AXES, turned
     from pc_adv.clouds.upright import AXES, expects_y_up, likeliest_axes
@@ -41,17 +43,18 @@ def predict(
     axes = (up.lower(),) if up else AXES if expects_y_up(victim) else ("y",)
     fixed_points, _ = cloud_shape(victim)
     count = points or usual_points(victim)
-    require_points(count)
+    drawn = points_to_read(count, (sampling or victim.spec.sampling or "first").lower()) or count
     request: dict[str, Any] = {"seed": seed, "fill": fixed_points is not None, "columns": columns_taken(victim) or 3}
 
     def read(file: str) -> list[tuple[Any, dict[str, Any]]]:
-        cloud = pc_adv.read_cloud(file, count, **request)
+        cloud = pc_adv.read_cloud(file, drawn, **request)
         if cloud.dropped:
             log.info(f"{file}: dropped {cloud.dropped:,} NaN or infinite points.")
         if cloud.size and cloud.size < count:
             repeated = ", so they are repeated" if fixed_points else ""
             log.info(f"{file}: it has only {cloud.size:,} of the {count:,} points wanted{repeated}.")
-        shown = cloud.points if rescale else cloud.sample(count, **request)
+        shown = cloud.points if rescale else cloud.sample(drawn, **request)
+        shown = farthest_points(shown[None], count)[0] if len(shown) > count else shown
         details = {"points": len(shown), "dropped_points": cloud.dropped}
         return [(turned(shown, axis), details | {"up": axis}) for axis in axes]
 

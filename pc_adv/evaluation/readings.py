@@ -219,6 +219,6 @@ def _refusal(doubt: str, trials: Sequence[_Trial]) -> str:
     size = "points" if len(first.view.shape) == 2 else "size"
     return (
         f"It is unclear how the model takes {first.view.name}. {doubt}. It gets {'; '.join(map(described, trials))}. "
-        f"The best of those gets {orders}. Pass the settings that are right, and any `class_names`, `mean`, `std` or "
-        f"`{size}` that the model expects. If the model really is this weak, pass {first.view.reading['settings']}."
+        f"The best of those gets {orders}. Pass the settings that are right, and any `weights`, `class_names`, "
+        f"`mean`, `std` or `{size}` that it needs. If it really is this weak, pass {first.view.reading['settings']}."
     )

@@ -58,6 +58,11 @@ NODES = [
     ("y = InstanceNormalization(x, a, b)", {"a": positive(4), "b": normal(4)}),
     ("y = LayerNormalization(x, a, b)", {"a": positive(6), "b": normal(6)}),
     ("f = Flatten(x) y = Gemm<transB=1, alpha=2.0, beta=0.5>(f, a, b)", {"a": normal(3, 168), "b": normal(3)}),
+    ("q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, a, z) y = Cast<to=1>(i)", {"a": np.int8([[3, -1]] * 6)}),
+    (
+        "q, s, z = DynamicQuantizeLinear(x) i = ConvInteger(q, a, z) y = Cast<to=1>(i)",
+        {"a": np.ones((1, 4, 2, 2), "u1")},
+    ),
     ("y = Reshape(x, a)", {"a": [0, -1, 3]}),
     ("y = Unsqueeze(x, a)", {"a": [-1, 1]}),
     ("y = Slice(x, a, b, c, d)", {"a": [-1, 1], "b": [-99, 99], "c": [3, 1], "d": [-2, 1]}),

@@ -44,7 +44,7 @@ def load_data(
         rescale: Whether to centre each cloud and scale it to a radius of 1. By default files are, and arrays are not.
         columns: How many of each file's columns to read. Arrays keep all of theirs.
     """
-    found = _find(source, _points_to_read(points, sampling), variant, columns).split(split, source)
+    found = _find(source, points_to_read(points, sampling), variant, columns).split(split, source)
     return _framed(found, points, sampling, up, rescale)
 
 
@@ -62,7 +62,7 @@ def load_splits(
 
     The arguments are those of `load_data`.
     """
-    training, test = _find(source, _points_to_read(points, sampling), variant, columns).training_and_test(source)
+    training, test = _find(source, points_to_read(points, sampling), variant, columns).training_and_test(source)
     return _framed(training, points, sampling, up, rescale), _framed(test, points, sampling, up, rescale)
 
 
@@ -73,12 +73,12 @@ def require_points(points: int) -> None:
         raise InputError(f"{points:,} points a cloud are over the limit of {_MOST_POINTS:,}. Lower `points`.")
 
 
-def _points_to_read(points: int | None, sampling: str) -> int | None:
+def points_to_read(points: int | None, sampling: str) -> int | None:
+    """How many to choose that many from."""
     require_choice("`sampling`", sampling, ("first", "farthest"))
-    if points is None or sampling == "first":
-        return points
-    require_points(points)
-    return min(max(PAPER_POINTS, 2 * points), _MOST_POINTS)
+    if points is not None:
+        require_points(points)
+    return points if points is None or sampling == "first" else min(max(PAPER_POINTS, 2 * points), _MOST_POINTS)
 
 
 def _framed(examples: Examples, points: int | None, sampling: str, up: str | None, rescale: bool | None) -> Examples:
@@ -88,8 +88,6 @@ def _framed(examples: Examples, points: int | None, sampling: str, up: str | Non
 
 
 def _find(source: str | Path, points: int | None, variant: str | None, columns: int) -> Source:
-    if points is not None:
-        require_points(points)
     count, name = points or PAPER_POINTS, str(source).lower()
     path = Path(source)
     if not path.exists() and name in published.DOWNLOADS:

@@ -58,12 +58,10 @@ class Clouds(Examples):
         return [self._in_frame(axis, rescaled) for axis in axes for rescaled in scales]
 
     def farthest(self, count: int) -> "Clouds":
-        """Of each cloud its first point, and then always the one that is farthest from those already taken."""
+        """With each cloud thinned to its `farthest_points`."""
         thinned = allocate((len(self._inputs), count, self.shape[1]))
         for start in range(0, len(thinned), _SAMPLE):
-            clouds = np.asarray(self._inputs[start : start + _SAMPLE], np.float32)
-            picks = np.asarray(farthest_point_sample(ops.convert_to_tensor(clouds[..., :3]), count, fast=True))
-            thinned[start : start + _SAMPLE] = np.take_along_axis(clouds, picks[..., None], axis=1)
+            thinned[start : start + _SAMPLE] = farthest_points(self._inputs[start : start + _SAMPLE], count)
         return self._with(_inputs=thinned, _is_spread_out=True).framed(*self._given)
 
     def as_stored(self) -> "Clouds":
@@ -85,6 +83,12 @@ class Clouds(Examples):
             scales = np.where(radii > 0, radii, 1)
             clouds[..., :3] = (points - centres) / scales if rescaled else points * radii + centres
         return clouds if up == "y" else turned(clouds, up)
+
+
+def farthest_points(clouds: np.ndarray, count: int) -> np.ndarray:
+    """Of each cloud its first point, and then always the one that is farthest from those already taken."""
+    picks = farthest_point_sample(ops.convert_to_tensor(clouds[..., :3], "float32"), count, fast=True)
+    return np.take_along_axis(clouds, np.asarray(picks)[..., None], axis=1)
 
 
 def placements_of(clouds: np.ndarray) -> np.ndarray:
