@@ -43,6 +43,7 @@ nav:
   - concepts.md
   - Guides:
       - audit.md
+      - certify.md
       - attacks.md
       - models.md
       - readings.md

@@ -19,6 +19,7 @@ from .clouds.serving import export as export
 from .clouds.training.recipes import get_recipe as get_recipe
 from .clouds.training.run import train as train
 from .data.examples import Examples as Examples
+from .evaluation.run import certify as certify
 from .evaluation.run import evaluate as evaluate
 from .results.result import Result as Result
 from .support.errors import InputError as InputError

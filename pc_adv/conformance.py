@@ -88,7 +88,7 @@ def check_objective(objective: Objective, inputs: np.ndarray) -> None:
 
     def loss_at(weights: Any) -> tuple[Any, Any]:
         with keras.StatelessScope([(kernel, weights)]):
-            step = TrainingStep(victim, victim.model, clean, attacked, labels)
+            step = TrainingStep(victim, victim.model, clean, attacked, labels, LinfBall(0.01), 1.0)
             loss = ops.mean(objective.loss(step))
         _require(objective, "run the model through step.logits or step.loss", step.scores is not None)
         return loss, (loss, step.scores)

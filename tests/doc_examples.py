@@ -134,6 +134,7 @@ def budget_flags(program, arguments):
     return {
         "audit": sample,
         "compare": sample,
+        "certify": sample,
         "affine": sample if "--data" in values else "",
         "attack": "--max-iterations 1 --candidates 10 --changes 5",
         "defend": "--limit 2 --attack-limit 1 --points 32",

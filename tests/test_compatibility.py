@@ -32,7 +32,8 @@ CARDS = [path for path in JSON_FILES if path.name == "card.json" or path.parent.
 RELEASED = {
     pc_adv: "PGD Examples InputError L2Ball LinfBall PointCloudClassifier Result Victim evaluate export get_recipe "
     "load_data load_model load_splits load_victim read_cloud run_attack train Audit audit "
-    "Adapter Attack Defence Goal Objective Spec Stage Suite Task Threat TrainingStep get_suite",
+    "Adapter Attack Defence Goal Objective Spec Stage Suite Task Threat TrainingStep get_suite "
+    "certify compare",
     pc_adv.attacks: "APGD BIM FGSM MIM NES SPSA AddPoints AddedPoints DropPoints DroppedPoints Evolution Patches SimBA "
     "CarliniWagner RandomSearch",
     pc_adv.dupnet: "DUPNet PUNet import_punet",

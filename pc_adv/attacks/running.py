@@ -85,17 +85,24 @@ def make_task(
 
 
 def attack_in_turn(
-    attacks: Sequence[Attack], victim: Victim, task: Task, clean: np.ndarray, streams: Sequence[int] = ()
+    attacks: Sequence[Attack],
+    victim: Victim,
+    task: Task,
+    clean: np.ndarray,
+    streams: Sequence[int] = (),
+    proven: np.ndarray | bool = False,
 ) -> Outcome:
     """Each attack gets the examples that all before it have left. One that holds keeps the first attack's try.
 
     `clean` has the victim's labels before any attack. An attack with a stream other than 0 gets seeds of its own.
+    Examples that are `proven` are left alone.
     """
     parameters, predictions, seconds = task.start(), clean.copy(), np.zeros(len(attacks))
     broken_by, queries = np.where(clean == task.labels, UNBROKEN, MISCLASSIFIED), np.zeros(len(clean), np.int64)
     for number, (attack, stream) in enumerate(zip(attacks, streams or [0] * len(attacks), strict=True)):
         attack.check(task)
-        rows, started = np.flatnonzero((broken_by == UNBROKEN) & ~task.is_reached(clean)), time.perf_counter()
+        is_open = (broken_by == UNBROKEN) & ~(task.is_reached(clean) | proven)
+        rows, started = np.flatnonzero(is_open), time.perf_counter()
         if len(rows):
             own = replace(task.rows(rows), seeds=task.seeds[rows] ^ np.int32(stream))
             found = _allowed(attack, own, attack.search(replace(own, inputs=own.inputs.copy())))

@@ -16,13 +16,14 @@ from pc_adv.attacks.tasks import Task
 from pc_adv.attacks.transfer import Surrogate, Transfer
 from pc_adv.auditing.domains import Domain, OtherThreats
 from pc_adv.auditing.suites import NAMES, Stage, Suite
+from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.batches import as_arrays
 from pc_adv.evaluation.inspection import Inspection, gradient_faults
 from pc_adv.evaluation.rounding import rounded_predictions
 from pc_adv.results.descriptions import describe_attack
 from pc_adv.results.parts import Arrays
-from pc_adv.support.errors import InputError
+from pc_adv.support.errors import InputError, NotBoundedError
 from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
@@ -40,6 +41,7 @@ class Cascade:
     Attributes:
         stages: Those of the suite that can run, with the settings that suit the model.
         skipped: The others, each with its reason.
+        no_proof: Why nothing can be certified, or None if it can.
         curve_attack: The one short attack at the curve's other radii.
         unbounded_radius: For a ball, one that lets any input become any other. Nothing should survive it.
     """
@@ -62,6 +64,11 @@ class Cascade:
             raise InputError(f"No attack of the suite {suite.name} can run. {reasons}")
         if suite.name in NAMES and suite != domain.suite(suite.name):
             raise InputError(f"The name {suite.name} belongs to a built-in suite. Give your own suite another.")
+        self.no_proof: str | None = None
+        try:
+            proven(victim, threat, sample.inputs, sample.labels)
+        except NotBoundedError as error:
+            self.no_proof = str(error)
         own = {stage.attack for stage in self.stages}
         self.is_weak = not own >= {stage.attack for stage in self._runnable(domain.suite("quick"))[0]}
         search = replace(domain.fallbacks(threat)[0], queries=200 if quick else 1000)
@@ -98,8 +105,9 @@ class Cascade:
         """Everything that the report needs to know of these examples."""
         victim, attacks, streams = self.victim, [s.attack for s in self.stages], [s.stream for s in self.stages]
         task, clean = make_task(victim, self.threat, batch.inputs(), batch.labels, goal, seed, batch.indices)
-        worst = attack_in_turn(attacks, victim, task, clean, streams)
-        arrays = as_arrays(worst) | {"broken_by": worst.broken_by, "stage_seconds": worst.seconds[None]}
+        proofs = {} if self.no_proof else {"certified": proven(victim, self.threat, task.inputs, task.labels)}
+        worst = attack_in_turn(attacks, victim, task, clean, streams, proofs.get("certified", False))
+        arrays = as_arrays(worst) | proofs | {"broken_by": worst.broken_by, "stage_seconds": worst.seconds[None]}
         arrays |= rounded_predictions(self._after_rounding, victim, task, worst)
         if self._resized:
             arrays["broken_at"] = self._smallest_radii(task, worst.broken_by)

@@ -53,25 +53,40 @@ class Audit(_Tables):
     def robust_accuracy(self) -> float:
         return float(self.result.summary()["robust_accuracy"])
 
+    @property
+    def certified_accuracy(self) -> float | None:
+        """The share that is proven, and so a lower bound. None if the model or the threat cannot be bounded."""
+        return self.result.certified_accuracy
+
     def objections(
-        self, min_robust: float | None = None, *, min_clean: float | None = None, allow_weak: bool = False
+        self,
+        min_robust: float | None = None,
+        *,
+        min_clean: float | None = None,
+        min_certified: float | None = None,
+        allow_weak: bool = False,
     ) -> list[str]:
         """Why the model is not shown to reach these accuracies; empty if it is. An interval's lower end is judged."""
         summary, reasons = self.result.summary(), []
-        for kind, least in (("robust", min_robust), ("clean", min_clean)):
+        for kind, least in (("robust", min_robust), ("clean", min_clean), ("certified", min_certified)):
             require_number(f"`min_{kind}`", least or 0)
-            if (low := summary[f"{kind}_interval"][0]) < (least or 0):
+            if (low := summary.get(f"{kind}_interval", [0.0])[0]) < (least or 0):
                 reasons.append(f"the {kind} accuracy's 95% interval starts at {low:.2%}, below {least:.2%}")
         if min_robust is not None and not allow_weak and self.weaknesses:
             reasons.append(f"the evidence is weak ({', '.join(self.weaknesses)}), and `allow_weak` was not given")
         return reasons
 
     def judged(
-        self, min_robust: float | None = None, *, min_clean: float | None = None, allow_weak: bool = False
+        self,
+        min_robust: float | None = None,
+        *,
+        min_clean: float | None = None,
+        min_certified: float | None = None,
+        allow_weak: bool = False,
     ) -> "Audit":
         """This audit with the verdict on these accuracies, if any is given."""
-        asked: dict[str, Any] = {"min_robust": min_robust, "min_clean": min_clean, "allow_weak": allow_weak}
-        is_asked = min_robust is not None or min_clean is not None
+        asked: dict[str, Any] = {"min_robust": min_robust, "min_clean": min_clean, "min_certified": min_certified}
+        is_asked, asked = any(own is not None for own in asked.values()), asked | {"allow_weak": allow_weak}
         return replace(self, gate=asked | {"objections": self.objections(**asked)}) if is_asked else self
 
     @property
@@ -101,9 +116,10 @@ def summarise(result: Result, seen: Evidence, class_names: Sequence[str] | None)
     """The tables and warnings that these per-example outcomes amount to."""
     settings, columns = seen.settings, seen.columns
     stages, holds = [], columns["broken_by"] != MISCLASSIFIED
+    proven = int(np.sum(columns.get("certified", 0)))
     for number, (attack, stage) in enumerate(zip(settings["attacks"], settings["suite"]["stages"], strict=True)):
         broken = columns["broken_by"] == number
-        counts = {"attacked": int(holds.sum()), "broke": int(broken.sum())}
+        counts = {"attacked": int(holds.sum()) - proven, "broke": int(broken.sum())}
         holds = holds & ~broken
         seconds = round(float(columns["stage_seconds"][:, number].sum()), 1)
         title = f"{stage['name']}: {describe_attack(attack)}" if stage["name"] else describe_attack(attack)

@@ -45,6 +45,7 @@ def write_report(path: Path, audit: Audit, domain: Domain, examples: Figure, not
     figures = {"curve_figure": audit.curve and _curve_figure(audit), "examples_figure": examples}
     texts = {"words": notes["meaning"], "command": notes["command"], "name": notes.get("name", "a model")}
     texts |= {"remarks": remarks_on(audit.summary()), "date": date.today().isoformat(), "untested": domain.untested}
+    texts["no_proof"] = notes.get("no_proof") or ""
     ranked = [row for row in audit.classes if row["examples"] >= _ENOUGH_TO_RANK]
     confusions = _confusions(audit, domain, notes["class_names"])
     tables = {"ranked": ranked, "enough": _ENOUGH_TO_RANK, "confusions": confusions}

@@ -22,7 +22,7 @@ from pc_adv.evaluation.readings import settled
 from pc_adv.results.formats import parsed
 from pc_adv.results.journal import first_difference
 from pc_adv.results.parts import Parts, Shard
-from pc_adv.results.result import ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, RESULT_FILE, CleanRows
+from pc_adv.results.result import ADVERSARIAL_FILE, AUDIT_FILE, CERTIFIED_FILE, REPORT_FILE, RESULT_FILE, CleanRows
 from pc_adv.results.result_folders import ResultFolder, other_threat_file
 from pc_adv.support.errors import InputError, require_number
 from pc_adv.threats.balls import NORMS
@@ -59,7 +59,7 @@ def run_audit(
     """
     if quick and suite:
         raise InputError("`quick` chooses a suite, and so does `suite`. Give only one.")
-    if stray := gate.keys() - {"min_robust", "min_clean", "allow_weak"}:
+    if stray := gate.keys() - {"min_robust", "min_clean", "min_certified", "allow_weak"}:
         raise TypeError(f"An audit takes no argument {stray.pop()}.")
     folder, share = None if out is None else ResultFolder(out), Shard.parse(shard) if shard else None
     victim, examples = settled(victim, examples)
@@ -72,6 +72,9 @@ def run_audit(
     cascade = Cascade(domain, suite or domain.suite("quick" if quick else "standard"), victim, seen, sample, sources)
     settings = cascade.describe() | {"seed": seed} | ({"goal": goal.describe(victim)} if goal else {})
     notes = {"inspection": asdict(seen), "command": command, "meaning": _meaning(threat)}
+    notes["no_proof"] = cascade.no_proof
+    if cascade.no_proof and gate.get("min_certified") is not None:
+        raise InputError(f"`min_certified` asks for a proof. {cascade.no_proof}")
     notes["name"] = name or getattr(victim.model, "__name__", type(victim.model).__name__)
     plan = make_plan("audit", victim, examples, settings, batch_size, **notes)
     if folder and reuse and not overwrite and (folder.path / REPORT_FILE).exists():
@@ -87,7 +90,8 @@ def run_audit(
 
 def audit_files(other_threats: Iterable[str]) -> list[str]:
     """What an audit writes."""
-    return [RESULT_FILE, ADVERSARIAL_FILE, AUDIT_FILE, REPORT_FILE, *map(other_threat_file, other_threats)]
+    usual = [RESULT_FILE, ADVERSARIAL_FILE, CERTIFIED_FILE, AUDIT_FILE, REPORT_FILE]
+    return [*usual, *map(other_threat_file, other_threats)]
 
 
 def audit_of(domain: Domain, parts: Parts, folder: ResultFolder | None, clean_rows: CleanRows, **gate: Any) -> Audit:

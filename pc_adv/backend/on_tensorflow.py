@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from pc_adv.backend import static_shapes
 from pc_adv.backend.static_shapes import Tensor, Tensors
+from pc_adv.backend.tf_activations import inlined as inlined
 from pc_adv.backend.tf_activations import last_activation as last_activation
 from pc_adv.backend.tf_relaxation import pools_by_maximum as pools_by_maximum
 from pc_adv.backend.tf_relaxation import relaxed as relaxed

@@ -31,6 +31,14 @@ def last_activation(forward: Forward, like: np.ndarray, *, may_freeze: bool) -> 
     return (last.type.lower(), _frozen_before_last(forward)) if last.type in ("Softmax", "Sigmoid") else None
 
 
+def inlined(forward: Forward, inputs: Tensor) -> Tensor:
+    """`forward(inputs)` without any calls of functions, on a copy of their present weights."""
+    with tf.init_scope():
+        whole = _inlined(forward, tuple(inputs.shape[1:]))
+    names = {whole.inputs[0].name: inputs}, [whole.outputs[0].name]
+    return tf.graph_util.import_graph_def(whole.graph.as_graph_def(), *names, name="model")[0]
+
+
 def _traced(forward: Forward, shape: tuple[int, ...]) -> Any:
     return tf.function(forward, autograph=False).get_concrete_function(tf.TensorSpec((None, *shape), tf.float32))
 

@@ -34,16 +34,21 @@ class Gate:
         float | None, typer.Option(metavar="FRACTION", help=_GATE.format("robust") + ", and no warning weakens it.")
     ] = None
     min_clean: Annotated[float | None, typer.Option(metavar="FRACTION", help=_GATE.format("clean") + ".")] = None
+    min_certified: Annotated[float | None, typer.Option(metavar="FRACTION", help=_GATE.format("proven") + ".")] = None
     allow_weak: Annotated[bool, typer.Option("--allow-weak", help="Let --min-robust pass despite warnings.")] = False
 
     def __post_init__(self) -> None:
-        for kind, least in options.given(robust=self.min_robust, clean=self.min_clean).items():
+        for kind, least in self._asked.items():
             if not 0 <= least <= 1:
                 raise InputError(f"--min-{kind} is a fraction from 0 to 1, such as 0.4 for 40%, not {least:g}.")
 
     @property
     def is_set(self) -> bool:
-        return self.min_robust is not None or self.min_clean is not None
+        return bool(self._asked)
+
+    @property
+    def _asked(self) -> dict[str, float]:
+        return options.given(robust=self.min_robust, clean=self.min_clean, certified=self.min_certified)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +94,7 @@ def audit(
     If it is stopped, the same command resumes it.
     """
     if problem.shard and flags.gate.is_set:
-        raise InputError("--min-robust and --min-clean judge a whole audit. Give them to merge, not to a shard.")
+        raise InputError("--min-robust and the like judge a whole audit. Give them to merge, not to a shard.")
     runner.start_backend()
     from pc_adv.auditing.run import run_audit
 

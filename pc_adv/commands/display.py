@@ -71,7 +71,7 @@ def print_accuracies(summaries: dict[str, dict[str, Any]]) -> None:
     """One row for each model, from result summaries that share their data and attack."""
     first = next(iter(summaries.values()))
     settings = first["settings"]
-    kinds = [kind for kind in ("clean", "robust") if f"{kind}_accuracy" in first]
+    kinds = [kind for kind in ("clean", "certified", "robust") if f"{kind}_accuracy" in first]
     print_table(
         ["Model", *(f"{kind.capitalize()} accuracy (95% interval)" for kind in kinds)],
         ([name, *(_accuracy(summary, kind) for kind in kinds)] for name, summary in summaries.items()),
@@ -82,6 +82,9 @@ def print_accuracies(summaries: dict[str, dict[str, Any]]) -> None:
     if attack := settings["attack"]:
         threat = settings["threat"]["words"]
         print_line(f"Attack: {describe_attack(attack)}, {threat}. A stronger attack may find more.")
+    if "certified_accuracy" in first:
+        proven, holding = (round(attacked * first[f"{kind}_accuracy"]) for kind in ("certified", "robust"))
+        print_line(f"Proven: {proven:,}. Wrong or broken: {attacked - holding:,}. Undecided: {holding - proven:,}.")
     for remark in remarks_on(first):
         print_line(remark)
 
@@ -117,6 +120,8 @@ def print_audit(summary: dict[str, Any]) -> None:
     print_line("")
     for remark in remarks_on(summary):
         print_line(remark)
+    if "certified_accuracy" in summary:
+        print_line(f"At least {_accuracy(summary, 'certified')} are proven to hold, and were not attacked.")
     print_line(
         f"At most {_accuracy(summary, 'robust')} of {summary['examples']:,} examples of {settings['data']['name']} "
         f"hold at {settings['threat']['words']}. That is {'weak evidence' if is_weak else 'no guarantee'}."

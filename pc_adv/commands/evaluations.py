@@ -1,4 +1,4 @@
-"""The `evaluate` and `merge` commands."""
+"""The `evaluate`, `certify` and `merge` commands."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from pc_adv.commands.program import Program
 from pc_adv.results.result import ADVERSARIAL_FILE, RESULT_FILE, CleanRows, Result
 from pc_adv.support.errors import InputError
 
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Store the results and a picture, and resume.")]
 _OWN = " By default the attack's own."
 
 
@@ -37,9 +38,7 @@ def evaluate(
     problem: Problem,
     attack: Annotated[str, typer.Option(help=ATTACKS_HELP + " Or none, for clean accuracy alone.")] = "pgd",
     settings: AttackSettings,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Store results, adversarial inputs and a picture, and resume.")
-    ] = None,
+    out: Out = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure clean accuracy, and accuracy under one attack."""
@@ -49,6 +48,16 @@ def evaluate(
     ((name, (victim, examples, threat)),) = problem.load([model], chosen).items()
     shared: dict[str, Any] = problem.arguments | {"out": out, "fallbacks": program.domain.fallbacks(threat)}
     result = pc_adv.evaluate(victim, examples, chosen, threat if chosen else None, **shared)
+    _report(program, name, result, examples.inputs, examples.class_names, out, problem.shard, as_json)
+
+
+def certify(
+    *, program: Program, model: options.Model, problem: Problem, out: Out = None, as_json: options.Json = False
+) -> None:
+    """Prove that nothing within the threat changes an answer, and briefly attack the examples that are not proven."""
+    runner.start_backend()
+    ((name, (victim, examples, threat)),) = problem.load([model]).items()
+    result = pc_adv.certify(victim, examples, threat, out=out, **problem.arguments)
     _report(program, name, result, examples.inputs, examples.class_names, out, problem.shard, as_json)
 
 
@@ -78,7 +87,7 @@ def merge(
         report_audit(program, audit_of(program.domain, parts, folder, clean_rows, **vars(gate)), out, None, as_json)
         return
     if gate.is_set:
-        raise InputError("--min-robust and --min-clean judge audits, and these are shards of evaluate.")
+        raise InputError("--min-robust and the like judge audits, and these are not an audit's shards.")
     folder.refuse_taken(RESULT_FILE, *([ADVERSARIAL_FILE] if parts.settings["attack"] else []), overwrite=overwrite)
     result, names = result_of(parts, folder), parts.plan.notes["class_names"]
     _report(program, str(out), result, clean_rows, names, out, None, as_json)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pc_adv.commands.audits import audit, compare
 from pc_adv.commands.cards import models, record
 from pc_adv.commands.checks import check
-from pc_adv.commands.evaluations import evaluate, merge
+from pc_adv.commands.evaluations import certify, evaluate, merge
 from pc_adv.commands.exports import export
 from pc_adv.commands.training import train
 
-COMMANDS: list[Callable[..., None]] = [audit, compare, evaluate, merge, train, record, models, export, check]
+COMMANDS: list[Callable[..., None]] = [audit, compare, certify, evaluate, merge, train, record, models, export, check]

@@ -21,9 +21,7 @@ FROM_RECIPE = " By default the recipe's."
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeChanges:
-    objective: Annotated[str | None, typer.Option(help="adversarial, trades, plain, or your own as module:Class.")] = (
-        None
-    )
+    objective: Annotated[str | None, typer.Option(help="adversarial, trades, certified, plain or module:Class.")] = None
     epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the data." + FROM_RECIPE)] = None
     steps: Annotated[int | None, typer.Option(min=1, help="The training attack's steps." + FROM_RECIPE)] = None
     step_size: Annotated[float | None, typer.Option(help="Their length, as a share of epsilon." + FROM_RECIPE)] = None

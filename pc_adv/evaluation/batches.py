@@ -16,7 +16,7 @@ from pc_adv.backend import environment
 from pc_adv.data.examples import Examples
 from pc_adv.results.journal import complete
 from pc_adv.results.parts import INPUTS, PARTS_FOLDER, Arrays, Parts, PartsFolder, Plan, Shard
-from pc_adv.results.result import ADVERSARIAL_FILE, Result
+from pc_adv.results.result import ADVERSARIAL_FILE, CERTIFIED_FILE, Result
 from pc_adv.results.result_folders import ResultFolder
 from pc_adv.support.errors import InputError, require_count
 from pc_adv.support.files import staged
@@ -96,5 +96,8 @@ def result_of(parts: Parts, folder: ResultFolder | None) -> Result:
         with folder.writing():
             if result.adversarial_predictions is not None:
                 parts.write_inputs("adversarial_inputs", folder.path / ADVERSARIAL_FILE)
+            if result.certified is not None:
+                with staged(folder.path / CERTIFIED_FILE) as temporary:
+                    np.save(temporary, result.certified)
             result.save(folder.path)
     return result

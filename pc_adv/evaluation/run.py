@@ -9,18 +9,22 @@ from pc_adv.attacks.base import Attack
 from pc_adv.attacks.estimation import SPSA
 from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.gradient import GradientAttack
+from pc_adv.attacks.pgd import ANNEALED
 from pc_adv.attacks.running import adaptive_attacks, attack_in_turn, classify, make_task, require_victim
+from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.batches import as_arrays, make_plan, measured, result_of
 from pc_adv.evaluation.inspection import Inspection, inspect
 from pc_adv.evaluation.readings import settled
 from pc_adv.evaluation.rounding import rounded_predictions
 from pc_adv.results.parts import Arrays, Shard
-from pc_adv.results.result import ADVERSARIAL_FILE, RESULT_FILE, Result
+from pc_adv.results.result import ADVERSARIAL_FILE, CERTIFIED_FILE, RESULT_FILE, Result
 from pc_adv.results.result_folders import ResultFolder
 from pc_adv.support.errors import InputError
 from pc_adv.threats.base import Threat
-from pc_adv.victims.victim import Victim
+from pc_adv.victims.victim import AnyModel, Victim, as_victim
+
+QUICKEST = replace(ANNEALED, steps=10)
 
 
 def evaluate(
@@ -36,6 +40,7 @@ def evaluate(
     overwrite: bool = False,
     shard: str | None = None,
     fallbacks: Sequence[Attack] = (SPSA(),),
+    prove: bool = False,
 ) -> Result:
     """Classify every example and, given an attack and a threat, attack it.
 
@@ -51,14 +56,19 @@ def evaluate(
         overwrite: Replace a result that is already in `out`.
         shard: "I/N" measures and returns that share alone, and leaves it in `out` for the `merge` command.
         fallbacks: Score-based attacks, which follow a gradient attack if some examples have no gradient.
+        prove: Certify each example first, and attack only the others. That is what `certify` does.
     """
     require_victim(victim)
     if (attack is None) != (threat is None):
         raise InputError("An attack and a threat go together: give both, or neither for clean accuracy.")
     folder, share = None if out is None else ResultFolder(out), Shard.parse(shard) if shard else None
     if folder:
-        folder.refuse_taken(RESULT_FILE, *([ADVERSARIAL_FILE] if attack else []), overwrite=overwrite)
+        folder.refuse_taken(
+            RESULT_FILE, *[ADVERSARIAL_FILE] * bool(attack), *[CERTIFIED_FILE] * prove, overwrite=overwrite
+        )
     victim, examples = settled(victim, examples)
+    if prove and threat:
+        proven(victim, threat, examples.inputs(slice(1)), examples.labels[:1])  # It refuses now, if at all.
     checks_gradients = bool(attack and attack.needs_gradient and not victim.abilities.is_ours)
     seen = inspect(victim, examples, threat, batch_size, with_gradients=checks_gradients)
     is_blind = seen.has_blind_spots and seen.gradients != "absent"
@@ -69,16 +79,28 @@ def evaluate(
         if threat is None:
             return {"clean_predictions": classify(victim, batch.inputs(), batch.labels)}
         task, clean = make_task(victim, threat, batch.inputs(), batch.labels, goal, seed, batch.indices)
-        outcome = attack_in_turn(attacks, victim, task, clean)
-        return as_arrays(outcome) | rounded_predictions(attacks[0], victim, task, outcome)
+        proofs = {"certified": proven(victim, threat, task.inputs, task.labels)} if prove else {}
+        outcome = attack_in_turn(attacks, victim, task, clean, proven=proofs.get("certified", False))
+        return as_arrays(outcome) | proofs | rounded_predictions(attacks[0], victim, task, outcome)
 
     first, *then = [own.describe() for own in attacks] or [{}]
     described = (first | {"then": then} if then else first) or None
     settings: dict[str, Any] = {"threat": threat and threat.describe(), "attack": described, "seed": seed}
     settings |= {"goal": goal.describe(victim)} if goal and attack else {}
-    plan = make_plan("evaluate", victim, examples, settings, batch_size, hides_gradients=is_blind)
+    plan = make_plan(
+        "certify" if prove else "evaluate", victim, examples, settings, batch_size, hides_gradients=is_blind
+    )
     with measured(plan, examples, measure, folder, share, overwrite) as parts:
         return result_of(parts, None if share else folder)
+
+
+def certify(model: AnyModel, examples: Examples, threat: Threat, attack: Attack = QUICKEST, **options: Any) -> Result:
+    """Prove for each example, if that can be done, that nothing within an L-infinity or L2 ball changes its answer.
+
+    The result's `certified` says which are proven. `attack` runs on the others, and those that it cannot break are
+    undecided. The other arguments are those of `evaluate`. A model that cannot be bounded raises `InputError`.
+    """
+    return evaluate(as_victim(model), examples, attack, threat, prove=True, **options)
 
 
 def _adapted(attack: Attack, victim: Victim, seen: Inspection) -> list[Attack]:

@@ -12,7 +12,7 @@ from pc_adv.results.intervals import interval_of
 from pc_adv.support.errors import InputError
 
 RESULT_FILE = "result.json"
-ADVERSARIAL_FILE = "adversarial.npy"
+ADVERSARIAL_FILE, CERTIFIED_FILE = "adversarial.npy", "certified.npy"
 AUDIT_FILE, REPORT_FILE = "audit.json", "report.html"
 NO_ANSWER = -1  # The prediction for NaN or infinite scores. It is never right.
 CleanRows = Callable[[np.ndarray], np.ndarray]  # From ascending positions in a result to those clean inputs.
@@ -20,13 +20,14 @@ CleanRows = Callable[[np.ndarray], np.ndarray]  # From ascending positions in a 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """Every array has one entry for each example. The last four are None if there was no attack.
+    """Every array has one entry for each example. The last five are None if they were not measured.
 
     Attributes:
         settings: The model's and the data's hashes, the threat, the attack, the seed, versions and hardware.
         seconds: How long the evaluation took.
         indices: The examples' positions in their data set.
         rounded_predictions: For images, the labels of the adversarial ones after rounding to 8 bits.
+        certified: Whether it is proven that nothing within the threat changes the right answer.
     """
 
     settings: dict[str, Any]
@@ -38,6 +39,7 @@ class Result:
     distances: np.ndarray | None = None
     queries: np.ndarray | None = None
     rounded_predictions: np.ndarray | None = None
+    certified: np.ndarray | None = None
 
     @property
     def clean_accuracy(self) -> float:
@@ -50,12 +52,18 @@ class Result:
             return None
         return float(np.mean(self.adversarial_predictions == self.labels))
 
+    @property
+    def certified_accuracy(self) -> float | None:
+        """The share of all examples that is proven. The true robust accuracy is at least this."""
+        return None if self.certified is None else float(np.mean(self.certified))
+
     def summary(self) -> dict[str, Any]:
         """The accuracies with their 95% intervals, and the settings."""
         count = len(self.labels)
         summary: dict[str, Any] = {"examples": count}
         rounded = None if self.rounded_predictions is None else float(np.mean(self.rounded_predictions == self.labels))
-        for kind, accuracy in (("clean", self.clean_accuracy), ("robust", self.robust_accuracy), ("rounded", rounded)):
+        kinds = {kind: getattr(self, f"{kind}_accuracy") for kind in ("clean", "robust", "certified")}
+        for kind, accuracy in (kinds | {"rounded": rounded}).items():
             if accuracy is not None:
                 summary[f"{kind}_accuracy"] = accuracy
                 summary[f"{kind}_interval"] = interval_of(accuracy, count)

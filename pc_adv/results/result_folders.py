@@ -8,12 +8,13 @@ from pc_adv.results.formats import read_json, write_json
 from pc_adv.results.journal import CURE
 from pc_adv.results.out_folders import OutFolder, own_json
 from pc_adv.results.parts import PARTS_FOLDER, PartsFolder
-from pc_adv.results.result import AUDIT_FILE, REPORT_FILE, RESULT_FILE
+from pc_adv.results.result import AUDIT_FILE, CERTIFIED_FILE, REPORT_FILE, RESULT_FILE
 from pc_adv.support.errors import InputError
 from pc_adv.support.files import numbered_names
 
 _PICTURES = ("clouds", "signs")
-_RESULTS = (REPORT_FILE, AUDIT_FILE, "adversarial*.npy", *(f"{stem}*.png" for stem in _PICTURES), RESULT_FILE)
+_RESULTS: tuple[str, ...] = (REPORT_FILE, AUDIT_FILE, CERTIFIED_FILE, "adversarial*.npy")
+_RESULTS += (*(f"{stem}*.png" for stem in _PICTURES), RESULT_FILE)
 
 
 class ResultFolder(OutFolder):

@@ -32,6 +32,10 @@ class NoGradientError(InputError):
     """No differentiable path leads from the model's input to its scores."""
 
 
+class NotBoundedError(InputError):
+    """Nothing can be proven of this model, or under this threat."""
+
+
 class QueryOnlyError(InputError):
     """The model gives scores and nothing else."""
 

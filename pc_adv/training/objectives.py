@@ -8,7 +8,9 @@ from keras import ops
 
 from pc_adv.attacks.losses import divergence
 from pc_adv.backend import Tensor
-from pc_adv.support.settings import Plugin, Positive
+from pc_adv.certification.proofs import traced_margins
+from pc_adv.support.settings import Plugin, Positive, PositiveShare, Share
+from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
 
 
@@ -19,13 +21,24 @@ class TrainingStep:
         clean: The augmented inputs, `[batch, ...]`.
         adversarial: The same after the recipe's attack. They are the clean ones in an epoch that has no attack.
         labels: `[batch]`.
+        threat: The recipe's.
+        progress: The share of the run's steps that is done, from 0 to 1.
         scores: Those of the latest pass, from which the training accuracy is counted.
     """
 
     def __init__(
-        self, victim: Victim, network: Any, clean: Tensor, adversarial: Tensor, labels: Tensor, **loss_options: Any
+        self,
+        victim: Victim,
+        network: Any,
+        clean: Tensor,
+        adversarial: Tensor,
+        labels: Tensor,
+        threat: Threat,
+        progress: Tensor,
+        **loss_options: Any,
     ) -> None:
         self.clean, self.adversarial, self.labels = clean, adversarial, labels
+        self.threat, self.progress = threat, progress
         self._victim, self._network, self._options = victim, network, loss_options
         self.scores: Tensor = None
 
@@ -35,6 +48,14 @@ class TrainingStep:
         returned = fast.fast_path(inputs.shape[1:], training=True)(inputs) if fast else model(inputs, training=True)
         self.scores = self._victim.passes.logits_in(returned)
         return self.scores
+
+    def proven_margins(self, share: Tensor = 1.0) -> Tensor:
+        """The label's least lead over each class in that share of the threat, by intervals: `[batch, classes]`.
+
+        Batch normalisation takes its statistics from the clean batch (Shi et al., 2021).
+        """
+        margins = traced_margins(self._victim, self.threat, self.clean, self.labels, share, training=True)
+        return ops.cast(margins, "float32")
 
     def loss(self, inputs: Tensor) -> Tensor:
         """The mean cross-entropy, unless the model has its own loss as a method `scores_and_loss(inputs, labels)`."""
@@ -97,4 +118,25 @@ class Trades(Objective):
         return natural + self.beta * divergence(step.logits(step.adversarial), step.labels, clean)
 
 
-OBJECTIVES: dict[str, Objective] = {objective.name: objective for objective in (Adversarial(), Plain(), Trades())}
+@dataclass(frozen=True)
+class Certified(Objective):
+    """The cross-entropy of the worst margins that intervals allow (Gowal et al., 2018), which makes a model provable.
+
+    Args:
+        ramp: The share of the run over which the radius grows from 0, and the clean loss's weight falls from 1.
+        clean_weight: Where that weight ends.
+    """
+
+    name, needs_attack = "certified", False
+
+    ramp: PositiveShare = 0.4
+    clean_weight: Share = 0.2
+
+    def loss(self, step: TrainingStep) -> Tensor:
+        share = ops.minimum(step.progress / self.ramp, 1.0)
+        weight = share * (1 - self.clean_weight)
+        worst = ops.logsumexp(-step.proven_margins(share), axis=-1)
+        return (1 - weight) * step.loss(step.clean) + weight * worst
+
+
+OBJECTIVES: dict[str, Objective] = {own.name: own for own in (Adversarial(), Plain(), Trades(), Certified())}

@@ -16,7 +16,7 @@ from pc_adv.support.plugins import spelling
 from pc_adv.support.settings import Amount, Count, Positive, PositiveShare, Settings, Share
 from pc_adv.threats.balls import norm_ball
 from pc_adv.threats.base import Threat
-from pc_adv.training.objectives import OBJECTIVES, Adversarial, Objective, Plain, Trades
+from pc_adv.training.objectives import OBJECTIVES, Adversarial, Certified, Objective, Plain, Trades
 from pc_adv.training.optimizers import FusedAdam, RelativeMuon, warmed_cosine
 
 # PointNet's schedule moves once in this many examples.
@@ -78,8 +78,8 @@ class Recipe(Settings):
         object.__setattr__(self, "epsilon", self.threat.epsilon if self.threat else self.epsilon)
         if type(self.objective) in (Adversarial, Plain):
             object.__setattr__(self, "objective", Adversarial() if self.epsilon else Plain())
-        elif type(self.objective) is Trades and not self.epsilon:
-            raise InputError("TRADES needs an attack. Give an `epsilon` above 0.")
+        elif type(self.objective) in (Trades, Certified) and not self.epsilon:
+            raise InputError(f"The objective {self.objective.name} needs a threat. Give an `epsilon` above 0.")
 
     def describe(self) -> dict[str, Any]:
         """As a run stores it. A user's own objective or threat is named as `module:Class`."""

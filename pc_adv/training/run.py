@@ -12,6 +12,7 @@ from pc_adv import backend
 from pc_adv.attacks.running import classify
 from pc_adv.backend import environment
 from pc_adv.backend.keras_files import source_file
+from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
 from pc_adv.results.result import Result
 from pc_adv.support.errors import InputError
@@ -21,6 +22,7 @@ from pc_adv.threats.base import Threat
 from pc_adv.training.cards import first_measurements, write_card
 from pc_adv.training.heads import with_head_for
 from pc_adv.training.loop import fit
+from pc_adv.training.objectives import Certified
 from pc_adv.training.recipe import Recipe
 from pc_adv.training.trainer import ClassifierTrainer
 from pc_adv.training.workers import open_run
@@ -74,6 +76,10 @@ def run_training(
     training, test = training.relabelled(victim.spec.class_names), test.relabelled(victim.spec.class_names)
     test = test.sample(limit, recipe.seed)
     _check_fit(victim, training, test)
+    if isinstance(recipe.objective, Certified):
+        if not victim.abilities.training:
+            raise InputError("Certified training is for Keras models. Choose another `objective`.")
+        proven(victim, recipe.threat_for(training.shape), training.inputs(slice(1)), training.labels[:1])
     fitted, validation = training.split(recipe.validation_fraction, recipe.seed)
     data = training.describe()
     settings = {"recipe": recipe.describe(), "model": architecture, "data": data}

@@ -16,10 +16,11 @@ from pc_adv.attacks.pgd import PGD
 from pc_adv.attacks.running import adaptive_attacks, attack_in_turn, make_task
 from pc_adv.backend import Tensor
 from pc_adv.backend.precision import nested_layers
+from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
 from pc_adv.support.errors import InputError
 from pc_adv.training.loop import Trainer
-from pc_adv.training.objectives import TrainingStep
+from pc_adv.training.objectives import Certified, TrainingStep
 from pc_adv.training.recipe import Recipe
 from pc_adv.victims.victim import Victim
 
@@ -87,10 +88,12 @@ class ClassifierTrainer(Trainer):
             reference = self.victim.passes.plain_logits(clean) if self.recipe.objective.attacks_divergence else None
             attacked = ops.stop_gradient(self.attack.last_iterate(self.access, threat, clean, labels, seeds, reference))
         momentum = self.recipe.norm_momentum(self.optimizer.iterations)
-        return ((clean, attacked, labels), labels), self._with_momentum(momentum)
+        progress = ops.cast(self.optimizer.iterations, "float32") / (self.epochs * self.steps_per_epoch)
+        return ((clean, attacked, labels, progress), labels), self._with_momentum(momentum)
 
     def call(self, batch: backend.Tensors, training: bool = False) -> Tensor:
-        step = TrainingStep(self.victim, self.network, *batch, **self.phase.loss_options)
+        threat = self.recipe.threat_for(self.phase.shape)
+        step = TrainingStep(self.victim, self.network, *batch[:3], threat, batch[3], **self.phase.loss_options)
         self.add_loss(ops.mean(self.recipe.objective.loss(step)))
         if step.scores is None:
             raise InputError(f"The objective {self.recipe.objective.name} must call step.logits or step.loss.")
@@ -103,13 +106,19 @@ class ClassifierTrainer(Trainer):
     def validate(self) -> tuple[dict[str, float], str]:
         victim, examples = self.victim, self.validation_data.cropped(*map(slice, self.phase.shape))
         victim.passes.detect_randomness(examples.inputs(slice(2)))
-        attacks = [_VALIDATION_ATTACK, *adaptive_attacks(_VALIDATION_ATTACK, victim)] if self.recipe.epsilon else []
+        is_attacked = self.recipe.epsilon and not isinstance(self.recipe.objective, Certified)
+        attacks = [_VALIDATION_ATTACK, *adaptive_attacks(_VALIDATION_ATTACK, victim)] if is_attacked else []
         threat, answers = self.recipe.threat_for(examples.shape), []
         for batch in examples.batches(_VALIDATION_BATCH):
             own = examples.inputs(batch), examples.labels[batch]
             outcome = attack_in_turn(attacks, victim, *make_task(victim, threat, *own, indices=examples.indices[batch]))
             answers.append([outcome.clean_predictions, outcome.predictions])
         clean, robust = np.mean(np.concatenate(answers, axis=1) == examples.labels, axis=1).tolist()
+        if isinstance(self.recipe.objective, Certified):  # It is the proof that decides which epoch is kept.
+            batches = examples.batches(_VALIDATION_BATCH)
+            proofs = [proven(victim, threat, examples.inputs(batch), examples.labels[batch]) for batch in batches]
+            share = float(np.concatenate(proofs).mean())
+            return {"val_accuracy": clean, "val_certified_accuracy": share}, f"{clean:.1%} clean, {share:.1%} proven"
         if not attacks:
             return {"val_accuracy": clean}, f"{clean:.1%} clean"
         return {"val_accuracy": clean, "val_robust_accuracy": robust}, f"{clean:.1%} clean, {robust:.1%} under PGD-10"
@@ -118,7 +127,7 @@ class ClassifierTrainer(Trainer):
         # Accuracies from different phases, such as other point counts, do not compare: the later phase wins.
         if self.recipe.keep == "last" or self.phase_of(int(kept["epoch"]) - 1) != self.phase:
             return True
-        old, new = (row["val_accuracy"] + row.get("val_robust_accuracy", 0) for row in (kept, latest))
+        old, new = (sum(value for name, value in row.items() if name.startswith("val_")) for row in (kept, latest))
         return new >= old
 
     @contextmanager

@@ -81,6 +81,10 @@ class Passes:
             message = f"The model fails on examples of shape {inputs.shape[1:]}: {first_line(error)}."
             raise InputError(message) from error
 
+    def traced_openly(self, inputs: Tensor) -> Tensor:
+        """`forward`, with the operations of a SavedModel or a `tf.function` laid out in the caller's own graph."""
+        return self.forward(inputs) if self._variables else backend.inlined(self.forward, inputs)
+
     def plain_logits(self, inputs: Tensor) -> Tensor:
         """`logits` inside compiled code."""
         if not self._before_activation:

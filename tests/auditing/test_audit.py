@@ -165,7 +165,7 @@ def test_the_command_its_files_and_its_exit_status(run_command, trained_run, sha
         "upper bound",
         victim.describe()["sha256"],
         "--min-robust 0.99",
-        "Failed: the gate asks for at least 99.0%",
+        "99.0% under attack",
         "3 points dropped",
     ):
         assert expected in page.text

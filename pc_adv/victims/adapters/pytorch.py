@@ -62,8 +62,13 @@ class TorchModule(Foreign):
                 return outputs
         raise errors[0]
 
+    @property
+    def batch(self) -> int | None:
+        """The one batch size that it takes, or None for any. It is known after the first call."""
+        return self._batches[0]
+
     def abilities(self) -> Abilities:
-        return Abilities(gradient=True, twin=lambda *first: torch_twin(self.model, self._batches[0], *first))
+        return Abilities(gradient=True, twin=lambda *first: torch_twin(self.model, self.batch, *first))
 
     def describe(self) -> dict[str, Any]:
         from pc_adv.backend.torch_passes import state_hash
