@@ -2,9 +2,10 @@
 
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
@@ -50,14 +51,20 @@ def quiet() -> Iterator[None]:
     """Drop a library's chatter: its warnings, its log, and what it writes straight to the process's two streams."""
     streams, level = {number: os.dup(number) for number in (1, 2)}, logging.root.manager.disable
     logging.disable(logging.ERROR)
+    _flush()
     try:
         with Path(os.devnull).open("w") as nowhere, warnings.catch_warnings(action="ignore"):
             for number in streams:
                 os.dup2(nowhere.fileno(), number)
-            with redirect_stdout(nowhere), redirect_stderr(nowhere):
-                yield
+            yield
     finally:
+        _flush()
         logging.disable(level)
         for number, original in streams.items():
             os.dup2(original, number)
             os.close(original)
+
+
+def _flush() -> None:
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        stream.flush()
