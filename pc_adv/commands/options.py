@@ -11,7 +11,7 @@ import typer
 
 import pc_adv
 from pc_adv.commands.program import Program
-from pc_adv.results.checkpoints import read_card
+from pc_adv.results.checkpoints import read_card, shipped_folders
 from pc_adv.support.errors import InputError
 from pc_adv.support.files import read_names, refuse_to_replace
 
@@ -87,11 +87,11 @@ class ModelFlags:
         )
         return victim
 
-    def open_each(self, models: Sequence[str]) -> dict[str, "pc_adv.Victim"]:
-        """By names that tell them apart. Among several, one with a card is left as that says it is."""
+    def open_each(self, models: Sequence[str], *, spare_shipped: bool = True) -> dict[str, "pc_adv.Victim"]:
+        """By names that tell them apart. The flags leave alone a shipped model and, among several, any with a card."""
         from pc_adv.victims.adapters.functions import Function
 
-        if len(models) == 1:
+        if len(models) == 1 and not (spare_shipped and models[0] in shipped_folders()):
             return {models[0] + "".join(f"#weights={own}" for own in self.weights or ()): self.open(models[0])}
         weights, victims = list(self.weights or ()), {}
         bare = [own for own in models if Function.accepts(own.partition("#")[0]) and "weights=" not in own]

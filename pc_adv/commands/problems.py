@@ -82,7 +82,7 @@ class Problem:
 
         norm, size, own = self.threat_flags.read()
         defence, cases = self.defence and build_plugin(self.defence, pc_adv.Defence), {}
-        for name, victim in self.described.open_each(models).items():
+        for name, victim in self.described.open_each(models, spare_shipped=False).items():
             victim = victim.searching_in(self.precision.lower())
             if self.oblivious and not defence:
                 victim = victim.oblivious()

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, Self
 
+import keras
 import numpy as np
 from keras import ops
 from pydantic import Field
@@ -127,22 +128,25 @@ class Fed(Adapter):
         return np.asarray(gradient / np.array(self.feed.std or 1))
 
     def _settle(self, inputs: np.ndarray) -> None:
-        """Try both orders of the axes. A model that takes both must be told which it means."""
+        """Try both orders of the axes. A model that answers differently to them must be told which it means."""
         if self.feed.channels_first is not None:
             return
-        taken, failures, plain = [], [], self.fed(inputs[:2])
+        taken, failures, plain = {}, [], self.fed(inputs[:2])
         for first, batch in {False: plain, True: _channels_to_front(plain)}.items():
             try:
-                self.inner.scores(batch)
-                taken.append(first)
+                taken[first] = keras.tree.flatten(self.inner.scores(batch))
             except Exception as error:
                 failures.append(f"on shape {batch.shape} with '{first_line(error)}'")
         if not taken:
             told = "`points`" if inputs.ndim == 3 else "`size`"
             raise InputError(f"The model fails {', and '.join(failures)}. If it needs another size, give {told}.")
-        if len(taken) > 1 and inputs.ndim > 2:
+        if len(taken) > 1 and not all(map(_agree, *taken.values())):
             raise InputError("The model runs either way. Say `channels_first=True` or `channels_first=False`.")
-        self.feed = replace(self.feed, channels_first=taken[0])
+        self.feed = replace(self.feed, channels_first=next(iter(taken)))
+
+
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-4, atol=1e-5)
 
 
 def _channels_to_front(inputs: Tensor) -> Tensor:

@@ -125,6 +125,11 @@ def test_a_trial_finds_a_fixed_batch_and_a_fixed_point_count():
         Victim(tied).scores(CLOUDS[:, :8])
 
 
+def test_a_model_that_turns_its_input_itself_need_not_be_told():
+    module = pointnet(first=[Applying(lambda clouds: clouds if clouds.shape[1] == 3 else clouds.mT)])
+    np.testing.assert_allclose(Victim(module).scores(CLOUDS), answers(module), atol=1e-6)
+
+
 def test_a_model_that_runs_either_way_must_be_told():
     module, images = nn.Sequential(nn.Flatten(), nn.Linear(48, 2)), normal(2, 4, 4, 3)
     with pytest.raises(InputError, match="either way"):
