@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The install compiles nothing, so without a cache every process would compile TensorFlow's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test lint docs benchmark
+.PHONY: demo install test test-all lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/train_at.py
@@ -13,6 +13,9 @@ demo: $(VENV)/.installed
 install: $(VENV)/.installed
 
 test: $(VENV)/.installed
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-all: $(VENV)/.installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.installed

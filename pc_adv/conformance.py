@@ -83,19 +83,20 @@ def check_adapter(adapter: type[Adapter], source: str, inputs: np.ndarray) -> No
 def check_objective(objective: Objective, inputs: np.ndarray) -> None:
     """Its loss is finite, uses the attack only if it says so, and teaches a linear model the labels."""
     victim, labels = _almost_fooled(inputs)[0], ops.convert_to_tensor(np.arange(len(inputs), dtype="int32") % 2)
-    clean = ops.convert_to_tensor(inputs)
+    victim.scores(clean := ops.convert_to_tensor(inputs))
     attacked, kernel = clean + (0.01 if objective.needs_attack else np.nan), victim.model.layers[-1].kernel
 
     def loss_at(weights: Any) -> tuple[Any, Any]:
         with keras.StatelessScope([(kernel, weights)]):
-            step = TrainingStep(victim, victim.model, clean, attacked, labels, LinfBall(0.01), 1.0)
+            step = TrainingStep(victim, victim.model, clean, attacked, labels, LinfBall(1e-3), 1.0)
             loss = ops.mean(objective.loss(step))
         _require(objective, "run the model through step.logits or step.loss", step.scores is not None)
         return loss, (loss, step.scores)
 
+    descend = backend.never_eager(lambda weights: backend.input_gradient(loss_at, weights))  # Bounds need a graph.
     weights = ops.zeros_like(kernel.value) + 1e-3 * kernel.value
     for _ in range(100):
-        (loss, scores), gradient = backend.input_gradient(loss_at, weights)
+        (loss, scores), gradient = descend(weights)
         _require(objective, "be finite, and use step.adversarial only with needs_attack", np.isfinite(loss))
         _require(objective, "have a gradient", gradient is not None and np.isfinite(gradient).all())
         weights = weights - 0.3 / inputs[0].size * ops.sign(gradient)

@@ -36,7 +36,9 @@ def test_the_checkpoints_fit_their_size_limits():
     assert sum(sizes) <= 100e6
 
 
-@pytest.mark.parametrize("name", ["pointnet-max-at", "pointnet-narrow-at", "robust"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("pointnet-max-at", marks=pytest.mark.slow), "pointnet-narrow-at", "robust"]
+)
 def test_a_hardened_pointnet_scores_what_its_card_says(name, modelnet40):
     card, test = read_card(name), pc_adv.load_data(modelnet40)
     if test.describe() != card["data"]["test"]:
@@ -72,6 +74,7 @@ def test_a_sign_model_agrees_with_its_card_on_a_sample(name, gtsrb_test):
     assert low - 0.01 < read_card(name)["clean_accuracy"] < high + 0.01
 
 
+@pytest.mark.slow
 def test_the_attack_script_needs_no_arguments():
     finished = process(SCRIPTS / "capsattack.py", "--max-iterations", 8, "--json")
     assert finished.returncode == 0, finished.stderr

@@ -51,7 +51,7 @@ def test_the_threat_gets_a_full_audit_and_its_own_words(run, trained_run, shapes
     assert (settings["suite"]["name"], settings["suite"]["skipped"]) == ("standard", [])
     assert {"random", "pgd", "apgd"} == {attack["name"] for attack in settings["attacks"]}
     assert [row["epsilon"] for row in found["curve"]] == [0, 6.25, 12.5, 25, 50, 100]
-    assert "The threat: a tilt of up to 25 degrees" in report
+    assert "<strong>A tilt of up to 25 degrees.</strong>" in report
     assert "may pitch and roll, each by up to epsilon degrees" in report
     assert not any(word in report for word in ("L2", "L-infinity", "radius"))
 

@@ -13,7 +13,7 @@ from pc_adv.support.errors import InputError
 
 
 def compare(audits: Mapping[str, Audit]) -> dict[str, Any]:
-    """What `compare --json` prints, for finished audits by their models' names.
+    """The `models` and their `pairs`, for finished audits by their models' names.
 
     Each pair has the first model's robust accuracy minus the second's as `difference`, with its 95% `interval` and
     its `p_value`. `adjusted_p_value` allows for the number of pairs, by Holm's method. The same for clean accuracy

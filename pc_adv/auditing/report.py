@@ -56,7 +56,7 @@ def write_report(path: Path, audit: Audit, domain: Domain, examples: Figure, not
 
 def _confusions(audit: Audit, domain: Domain, class_names: Sequence[str] | None) -> list[dict[str, Any]]:
     """What the attacks turned rightly classified examples into: the commonest of each hazard, and then of the rest."""
-    result, rows = audit.result, []
+    result, rows = audit.result, list[dict[str, Any]]()
     right = result.clean_predictions == result.labels
     pairs = np.stack([result.labels, np.asarray(result.adversarial_predictions)], axis=1)[right]
     for (label, answer), count in Counter((own, other) for own, other in pairs.tolist() if own != other).items():

@@ -5,6 +5,7 @@ n * 2^-24 of the sum of their sizes, in any order (Higham, 2002, section 3.1). E
 that: once for the model, and once for its own arithmetic.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -70,6 +71,12 @@ def rearranged(function: Callable[..., Tensor], arguments: Sequence[Any]) -> Bou
     return Bounds(lower, upper, max(own.terms for own in _among(arguments)))
 
 
+def without_nan(ops: Ops, bounds: Bounds) -> Bounds:
+    """Bounds that have overflowed may hold NaN, which a pool or a sort would pass over. Infinity takes its place."""
+    lower = ops.where(bounds.lower > -math.inf, bounds.lower, -math.inf)
+    return replace(bounds, lower=lower, upper=ops.where(bounds.upper < math.inf, bounds.upper, math.inf))
+
+
 def rising(function: Callable[[Tensor], Tensor], before: Bounds) -> Bounds:
     """Through an activation that never falls, and that is computed approximately."""
     exact = rearranged(function, [before])
@@ -123,7 +130,7 @@ def added(ops: Ops, first: Any, second: Any, sign: float = 1.0) -> Bounds:
 def multiplied(ops: Ops, first: Any, second: Any) -> Bounds:
     """Entry by entry, where at least one is bounded."""
     if not (isinstance(first, Bounds) and isinstance(second, Bounds)):
-        return scaled(ops, *((first, second) if isinstance(first, Bounds) else (second, first)), 0.0)
+        return scaled(ops, first, second, 0.0) if isinstance(first, Bounds) else scaled(ops, second, first, 0.0)
     by_lower, by_upper = (scaled(ops, first, side, 0.0) for side in (second.lower, second.upper))
     return Bounds(ops.minimum(by_lower.lower, by_upper.lower), ops.maximum(by_lower.upper, by_upper.upper))
 

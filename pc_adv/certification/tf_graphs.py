@@ -22,8 +22,9 @@ _JOINING = ("Maximum", "Minimum", "ConcatV2", "Pack")
 _REARRANGING = (
     *_JOINING,
     *"Reshape Squeeze ExpandDims Transpose StridedSlice Slice GatherV2 Tile BroadcastTo Pad PadV2 MirrorPad".split(),
-    *"ReverseV2 SpaceToBatchND BatchToSpaceND Max Min MaxPool MaxPool3D TopKV2 Relu6 Round Floor Ceil Sign".split(),
+    *"ReverseV2 SpaceToBatchND BatchToSpaceND Round Floor Ceil".split(),
 )
+_CHOOSING = ("Max", "Min", "MaxPool", "MaxPool3D", "TopKV2", "Relu6", "Sign")
 _RISING = ("Sigmoid", "Tanh", "Elu", "Selu", "Softplus", "Softsign", "LeakyRelu")
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
@@ -82,6 +83,8 @@ def _through(operation: Any, arguments: list[Any]) -> Bounds:
         return intervals.added(OPS, first, arguments[1], -1.0 if kind == "Sub" else 1.0)
     if kind == "Mul":
         return intervals.multiplied(OPS, *arguments)
+    if kind in _CHOOSING and is_first_alone:
+        return intervals.rearranged(again, [intervals.without_nan(OPS, first), *arguments[1:]])
     is_mask = kind == "SelectV2" and not isinstance(first, Bounds)
     if is_mask or kind in _JOINING or (kind in _REARRANGING and is_first_alone):
         return intervals.rearranged(again, arguments)
@@ -110,7 +113,9 @@ def _summed(operation: Any) -> int | None:
     if operation.type.startswith("AvgPool"):
         return math.prod(operation.get_attr("ksize"))
     axes, shape = tf.get_static_value(operation.inputs[1]), operation.inputs[0].shape
-    sizes = [None] if axes is None or shape.rank is None else [shape[axis] for axis in axes.ravel().tolist()]
+    if axes is None or shape.rank is None:
+        return None
+    sizes = [shape[axis] for axis in axes.ravel().tolist()]
     return math.prod(sizes) if None not in sizes else None
 
 

@@ -122,7 +122,7 @@ def _through(name: str, again: Callable[..., Tensor], arguments: list[Any], name
         return again(values, *rest)
 
     if name in _REARRANGING:
-        return intervals.rearranged(alone, [first])
+        return intervals.rearranged(alone, [first if name in _VIEWS else intervals.without_nan(OPS, first)])
     if name == "relu":
         return intervals.rectified(alone, first)
     if name in _RISING and all(own >= 0 for own in rest):

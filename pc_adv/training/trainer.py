@@ -92,8 +92,10 @@ class ClassifierTrainer(Trainer):
         return ((clean, attacked, labels, progress), labels), self._with_momentum(momentum)
 
     def call(self, batch: backend.Tensors, training: bool = False) -> Tensor:
-        threat = self.recipe.threat_for(self.phase.shape)
-        step = TrainingStep(self.victim, self.network, *batch[:3], threat, batch[3], **self.phase.loss_options)
+        (clean, attacked, labels, progress), threat = batch, self.recipe.threat_for(self.phase.shape)
+        step = TrainingStep(
+            self.victim, self.network, clean, attacked, labels, threat, progress, **self.phase.loss_options
+        )
         self.add_loss(ops.mean(self.recipe.objective.loss(step)))
         if step.scores is None:
             raise InputError(f"The objective {self.recipe.objective.name} must call step.logits or step.loss.")

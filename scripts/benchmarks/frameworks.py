@@ -3,7 +3,7 @@
 import tempfile
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 import typer
@@ -25,10 +25,10 @@ def in_pytorch(model: pc_adv.PointCloudClassifier) -> Any:
 
     nn, layers = torch.nn, []
     for number, own in enumerate([*model.point_layers, *model.head, model.output_layer]):
-        kernel, bias = (torch.tensor(values) for values in getattr(own, "dense", own).get_weights())
+        kernel, bias = (torch.tensor(values) for values in cast(Any, getattr(own, "dense", own)).get_weights())
         is_pointwise = number < len(model.point_layers)
         layers += [nn.AdaptiveMaxPool1d(1), nn.Flatten()] * (number == len(model.point_layers))
-        layers.append(nn.Conv1d(*kernel.shape, 1) if is_pointwise else nn.Linear(*kernel.shape))  # type: ignore
+        layers.append(nn.Conv1d(*kernel.shape, 1) if is_pointwise else nn.Linear(*kernel.shape))
         layers[-1].load_state_dict({"weight": kernel.T.reshape(layers[-1].weight.shape), "bias": bias})
         if own is not model.output_layer:
             layers += [norm := nn.BatchNorm1d(len(bias), own.norm.epsilon), nn.ReLU(inplace=True)]

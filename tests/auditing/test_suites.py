@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+import keras
 import numpy as np
 import pytest
 
@@ -24,7 +25,8 @@ class Spy(pc_adv.Attack):
 
 @pytest.fixture(scope="module")
 def victim():
-    return Victim(linear_model(KERNEL))
+    """Nothing can be proven through GELU, so that every example is attacked."""
+    return Victim(keras.Sequential([linear_model(KERNEL), keras.layers.Lambda(lambda x: x + 0 * keras.ops.gelu(x))]))
 
 
 def audited(victim, *stages, name="mine"):

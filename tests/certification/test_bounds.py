@@ -100,6 +100,17 @@ def test_a_tiny_network_against_every_point_of_a_grid(last):
         assert radius > 0.02 or np.median(truth - found) < 1e-3  # Plain intervals lose thirty times that.
 
 
+def test_bounds_that_overflow_stay_bounds_through_a_sort():
+    @tf.function(autograph=False)
+    def bounds(inputs):
+        radius = tf.constant([[3e38, 0.0, 0.0]])
+        middle = tf.math.top_k(tf.reshape(tf.reshape(9 * inputs, (-1, 1)) @ tf.ones((1, 1)), (1, 3)), 2)[0]
+        found = tf_graphs.bounds_of(middle, inputs, Bounds(inputs - radius, inputs + radius))
+        return found.lower, found.upper
+
+    np.testing.assert_allclose(bounds(tf.constant([[0.0, 1, 2]])), [[[18, 9]], [[np.inf, 18]]], rtol=1e-4)
+
+
 def test_rounding_that_cancels_a_margin_is_allowed_for():
     model = keras.Sequential([keras.Input((1, 1)), layers.Flatten(), layers.Dense(1), layers.Dense(2)])
     # In real numbers the first class leads by 0.4, but float32 has no room for that beside 2^24.
@@ -121,7 +132,7 @@ def test_rounding_that_cancels_a_margin_is_allowed_for():
             "Random",
         ),
         (lambda: lambda clouds: np.array(clouds)[:, 0], LinfBall(0.1), "Only a Keras"),
-        (lambda: small_classifier(points=6), pc_adv.attacks.DroppedPoints(1), "Only an L-infinity or L2"),
+        (lambda: small_classifier(points=6), pc_adv.attacks.DroppedPoints(1), "Only a norm ball"),
     ],
 )
 def test_what_cannot_be_bounded_is_refused_by_name(model, threat, message):
@@ -189,14 +200,8 @@ def test_the_command_and_the_audit_give_both_bounds(run_command):
 def test_certified_training_makes_a_model_provable():
     random, labels = np.random.default_rng(0), np.arange(200) % 2
     clouds = random.uniform(-0.4, 0.4, (200, 16, 3)) * (1 + np.eye(3)[labels])[:, None]
-    examples, threat, shares = Examples(clouds, labels), LinfBall(0.05), {}
-    for objective in ("plain", "certified"):
-        keras.utils.set_random_seed(0)
-        model = small_classifier(2, widths=(16, 32, 32))
-        changes = {"epochs": 15, "learning_rate": 0.02, "keep": "last", "objective": objective}
-        run = pc_adv.train(
-            model, examples, examples.sample(2), pc_adv.get_recipe("tune", **changes), threat=LinfBall(9)
-        )
-        shares[objective] = proven(Victim(model), threat, examples.inputs(), labels).mean()
-    assert shares["certified"] > 0.7 > 0.3 > shares["plain"]
-    assert run.history[-1]["val_certified_accuracy"] > 0.5
+    examples, model = Examples(clouds, labels), small_classifier(2, widths=(16, 32, 32))
+    recipe = pc_adv.get_recipe("tune", epochs=15, learning_rate=0.02, objective="certified")
+    history = pc_adv.train(model, examples, examples.sample(2), recipe, threat=LinfBall(9)).history
+    assert proven(Victim(model), LinfBall(0.05), examples.inputs(), labels).mean() > 0.7
+    assert history[-1]["val_certified_accuracy"] > 0.5

@@ -95,7 +95,7 @@ def test_train_repeat_evaluate_export_predict(command, arrays, chair, tmp_path):
 
 
 def test_more_points_than_the_data_has(command, arrays):
-    assert "only 64 a cloud" in command("train", "--data", arrays, "--points", 65, status=2).err
+    assert "only 64 points a cloud" in command("train", "--data", arrays, "--points", 65, status=2).err
 
 
 def test_evaluate_stores_and_draws(command, trained_run, tmp_path):
@@ -109,16 +109,15 @@ def test_evaluate_stores_and_draws(command, trained_run, tmp_path):
     assert matplotlib.image.imread(tmp_path / "out/clouds.png").std() > 0.02
 
 
-def test_a_users_pooling_from_the_working_directory(arrays, chair, tmp_path):
+def test_a_users_pooling_from_the_working_directory(command, arrays, chair, tmp_path):
     (tmp_path / "own.py").write_text(OWN_POOLING)
     flags = ["--pooling", "own:MeanPooling", "--backbone", "deepsets", "--epochs", 1, "--limit", 2, "--out", "run"]
-    finished = process(SCRIPTS / "train_at.py", "--data", arrays, *flags)
+    finished = process(SCRIPTS / "train_at.py", "--data", arrays, *flags, "--widths", "8,8", "--steps", 1)
     assert finished.returncode == 0, finished.stderr
     with pytest.raises(pc_adv.InputError, match=r"uses MeanPooling.*`import`"):
         pc_adv.load_model("run")
     assert process("-m", "pc_adv", "predict", "run", chair, "--import", "own").returncode == 0
-    refused = process(SCRIPTS / "train_at.py", "--data", arrays, "--recipe", "run")
-    assert (refused.returncode, "--pooling own:MeanPooling" in refused.stderr) == (2, True)
+    assert "--pooling own:MeanPooling" in command("train", "--data", arrays, "--recipe", "run", status=2).err
 
 
 def test_someone_elses_model_with_normals_a_softmax_and_odd_names(command, tmp_path):
@@ -173,13 +172,13 @@ def test_one_bad_file_does_not_lose_the_others(command, trained_run, chair, tmp_
         ("evaluate RUN --data shapes --shard 1/2 --limit 8 --out out", "2 shards but only 1 batches"),
         ("audit RUN --data shapes --min-robust 40", "a fraction from 0 to 1"),
         ("audit RUN --data shapes --epsilon 0", "epsilon must be a finite number above 0"),
-        ("audit RUN --data shapes --shard 1/2 --out out --min-robust 0.1", "Give it to merge"),
+        ("audit RUN --data shapes --shard 1/2 --out out --min-robust 0.1", "Give them to merge"),
         ("merge .", "holds no shards"),
         ("profile numpy:sum", "not a function or a server"),
         ("train --from RUN", "--from needs --data"),
         ("train --from RUN --data shapes --pooling max", "--pooling shapes a new model"),
         ("train --data shapes --outputs probabilities", "--outputs describes the model of --from"),
-        ("train --from numpy:sum --data shapes", "Only a Keras model can be trained"),
+        ("train --from numpy:sum --data shapes", "Only a Keras model or a PyTorch module can be trained"),
         ("evaluate RUN --data shapes --epsilon inf", "--epsilon must be a number"),
         ("evaluate RUN --data shapes --limit 1 --out chair.xyz/out", "cannot use chair.xyz"),
         ("export RUN --out chair.xyz", "cannot use chair.xyz"),

@@ -78,6 +78,7 @@ def test_only_the_attacker_who_knows_of_outlier_removal_gets_past_it():
         victim.model.save("defended.keras")
 
 
+@pytest.mark.slow
 def test_a_users_model_keeps_its_size_bounds_and_declarations_behind_the_defence(run_command):
     linear_model(normal(24, 3, 2), activation="softmax").save("theirs.keras")
     np.savez("data.npz", data=normal(6, 24, 3).clip(-1, 1), label=[0, 1] * 3)

@@ -41,6 +41,7 @@ def test_only_the_pairs_that_failed_get_the_longer_search():
     assert (victim.predictions(found.adversarial).tolist(), found.queries.tolist()) == ([1, 2], [10, 200])
 
 
+@pytest.mark.slow
 def test_table_1_runs_and_then_resumes_without_attacking(run_command, trained_run, monkeypatch):
     DUPNet(pc_adv.load_model(trained_run.folder), pc_adv.load_model("punet")).save("own.keras")
     command = "reproduce Table1 --budget smoke --data shapes --model own.keras --out out --json".split()
@@ -59,6 +60,7 @@ def test_table_1_runs_and_then_resumes_without_attacking(run_command, trained_ru
     assert "other settings" in run_command(cli.main, *command, "--seed", 1, status=2).err
 
 
+@pytest.mark.slow
 def test_table_2_runs_on_a_gvg_that_our_command_trained(run_command, monkeypatch):
     # The two set abstractions have their own tests. Compiling them for each of this table's attacks takes minutes.
     monkeypatch.setattr(

@@ -48,6 +48,7 @@ def test_a_model_that_an_earlier_release_stored_is_looked_for_under_the_same_nam
     assert model.folder.name == "pointnet-max-26566893ee"
 
 
+@pytest.mark.slow
 def test_the_experiments_share_one_model_resume_and_redraw(run_command, monkeypatch):
     def reproduce(name, *flags, status=0):
         return run_command(cli.main, "reproduce", name, "--budget", "smoke", "--json", *flags, status=status)

@@ -33,12 +33,13 @@ assert not {"pc_adv", "capsnet_gtsrb"} & sys.modules.keys()
 """
 
 
-def test_every_model_serves_in_a_process_that_knows_nothing_of_ours():
+@pytest.mark.parametrize("defences", [(), pytest.param(("gvg", "dupnet"), marks=pytest.mark.slow)], ids=len)
+def test_every_model_serves_in_a_process_that_knows_nothing_of_ours(defences):
     clouds, images = [normal(1, 16, 3), normal(7, 3, 3), normal(7, 40, 3)], [noise(n, 32, 32, 3) / 255 for n in (1, 7)]
     pairs = [*(("pointnet", name) for name in POOLINGS), *zip(list(BACKBONES)[1:], ("deepsym", "sum"), strict=True)]
     jobs = [(pc_adv, disturb(small_classifier(pooling=name, backbone=backbone)), clouds) for backbone, name in pairs]
     # GvG has all of PointNet++'s layers, and DUP-Net all of PointNet's.
-    jobs += [(pc_adv, pc_adv.load_model(name), [batch / 4 for batch in clouds]) for name in ("gvg", "dupnet")]
+    jobs += [(pc_adv, pc_adv.load_model(name), [batch / 4 for batch in clouds]) for name in defences]
     signs = [capsnet_gtsrb.CapsuleNet(3, filters=4, capsule_types=1), capsnet_gtsrb.LeNet(3), capsnet_gtsrb.VGGNet(3)]
     jobs += [(capsnet_gtsrb, model, images) for model in signs]
     for number, (package, model, batches) in enumerate(jobs):

@@ -66,13 +66,15 @@ def assert_as_good_as(run):
     return card
 
 
-def test_jax_agrees_with_tensorflow_and_trains_what_tensorflow_exports(monkeypatch, trained_run):
+@pytest.mark.parametrize("with_defences", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_jax_agrees_with_tensorflow_and_trains_what_tensorflow_exports(monkeypatch, trained_run, with_defences):
     clouds, images = normal(3, 16, 3), noise(2, 32, 32, 3) / np.float32(255)
     jobs = {name: (disturb(small_classifier(pooling=name)), clouds) for name in POOLINGS}
     jobs |= {name: (disturb(small_classifier(backbone=name)), clouds) for name in ("deepsets", "dss")}
+    if with_defences:
+        jobs["gvg"] = disturb(GvGPointNet2(3, radius=1.0)), clouds[:1] / 4
+        jobs["dupnet"] = DUPNet(disturb(PointNet(3)), pc_adv.load_model("punet")), clouds[:1] / 4
     jobs |= {
-        "gvg": (disturb(GvGPointNet2(3, radius=1.0)), clouds[:1] / 4),
-        "dupnet": (DUPNet(disturb(PointNet(3)), pc_adv.load_model("punet")), clouds[:1] / 4),
         "lenet": (capsnet_gtsrb.LeNet(3), images),
         "capsnet": (capsnet_gtsrb.CapsuleNet(3, filters=4, capsule_types=1), images),
     }
@@ -111,6 +113,7 @@ def test_the_path_for_gpus_attacks_and_trains_under_xla(monkeypatch, shapes, poo
         assert history[1]["loss"] < history[0]["loss"]
 
 
+@pytest.mark.slow
 def test_two_logical_devices_train_as_one_does(trained_run):
     finished = process("-c", TWO_DEVICES, *repeating(trained_run))
     assert finished.returncode == 0, finished.stderr
