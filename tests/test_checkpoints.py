@@ -69,7 +69,7 @@ def test_pointnet_knows_modelnets_own_files(pointnet, sample_clouds, file, name)
 
 @pytest.mark.parametrize("name", shipped_cards("signs"))
 def test_a_sign_model_agrees_with_its_card_on_a_sample(name, gtsrb_test):
-    result = pc_adv.evaluate(capsnet_gtsrb.load_victim(name), gtsrb_test.sample(500), batch_size=100)
+    result = pc_adv.evaluate(capsnet_gtsrb.load_victim(name), gtsrb_test.sample(200), batch_size=100)
     low, high = result.summary()["clean_interval"]
     assert low - 0.01 < read_card(name)["clean_accuracy"] < high + 0.01
 

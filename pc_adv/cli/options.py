@@ -67,10 +67,10 @@ class CloudData(DataFlags):
 
         return coordinate_ball(norm, radius_for(examples, size and size.amount), examples.shape[1])
 
-    def varied(self, examples: "pc_adv.Examples", seed: int) -> "pc_adv.Examples":
+    def varied(self, victim: "pc_adv.Victim", examples: "pc_adv.Examples", seed: int) -> "pc_adv.Examples":
         from pc_adv.clouds.fitting import rotated
 
-        return rotated(examples, seed) if self.rotate else examples
+        return rotated(examples, seed, is_y_up=victim.abilities.is_ours) if self.rotate else examples
 
     def threat_for(
         self, attack: "pc_adv.Attack | None", threat: "pc_adv.Threat", examples: "pc_adv.Examples"

@@ -20,7 +20,7 @@ from pc_adv.data.examples import Examples
 from pc_adv.evaluation.readings import settle, settled_splits
 from pc_adv.results.measurements import ROTATED
 from pc_adv.support.errors import InputError
-from pc_adv.support.terminal import log
+from pc_adv.support.terminal import log, quiet
 from pc_adv.threats.balls import NormBall, norm_ball
 from pc_adv.victims.victim import Victim
 
@@ -72,7 +72,8 @@ def _samplings(victim: Victim, load: Load, chosen: str | None) -> list[Sequence[
     found = load((chosen := chosen or victim.spec.sampling) or "first")
     if chosen or victim.abilities.is_ours or found[0].shape[0] >= PAPER_POINTS:
         return [found]
-    farthest = load("farthest")
+    with quiet():  # What there is to say of the data has been said.
+        farthest = load("farthest")
     return [found, farthest] if "sampling" in farthest[0].reading else [found]
 
 
@@ -144,15 +145,16 @@ def radius_for(examples: Examples, epsilon: float | None) -> float:
     return float(f"{epsilon / sizes.min():.6g}")
 
 
-def rotated(examples: Examples, seed: int) -> Examples:
-    """Each cloud turned about the vertical by its own random angle."""
+def rotated(examples: Examples, seed: int, *, is_y_up: bool = True) -> Examples:
+    """Each cloud turned about the vertical by its own random angle. Our own models' vertical is always Y."""
     if examples.shape[1] > 3:
         raise InputError("It is unknown how the columns after the third would turn with a cloud. Leave out `rotate`.")
     clouds, random = allocate((len(examples), *examples.shape)), np.random.default_rng(seed)
+    turn = np.eye(3, dtype=np.float32) if is_y_up else Clouds.of(examples).from_upright
     for batch in examples.batches(256):
-        clouds[batch] = rotate_about_y(examples.inputs(batch), random)
-    turned = Examples(clouds, examples.labels, class_names=examples.class_names, name=examples.name + ROTATED)
-    return turned.noting(**examples.reading)
+        clouds[batch] = rotate_about_y(examples.inputs(batch) @ turn.T, random) @ turn
+    changed = Examples(clouds, examples.labels, class_names=examples.class_names, name=examples.name + ROTATED)
+    return changed.noting(**examples.reading)
 
 
 def coordinate_ball(norm: str, epsilon: float, columns: int) -> NormBall:

@@ -121,7 +121,7 @@ def print_audit(summary: dict[str, Any]) -> None:
     for remark in remarks_on(summary):
         print_line(remark)
     if "certified_accuracy" in summary:
-        print_line(f"At least {_accuracy(summary, 'certified')} are proven to hold, and were not attacked.")
+        print_line(f"{_accuracy(summary, 'certified')} are proven to hold, and were not attacked.")
     print_line(
         f"At most {_accuracy(summary, 'robust')} of {summary['examples']:,} examples of {settings['data']['name']} "
         f"hold at {settings['threat']['words']}. That is {'weak evidence' if is_weak else 'no guarantee'}."

@@ -32,7 +32,7 @@ class DataFlags(ABC):
     ) -> "pc_adv.Threat":
         """The ball of that size, or of the usual one."""
 
-    def varied(self, examples: "pc_adv.Examples", seed: int) -> "pc_adv.Examples":
+    def varied(self, victim: "pc_adv.Victim", examples: "pc_adv.Examples", seed: int) -> "pc_adv.Examples":
         """The examples after any change that comes before the attack."""
         return examples
 
@@ -98,7 +98,8 @@ class Problem:
             examples = case.examples.subset(np.flatnonzero(np.isin(case.examples.indices, common)))
             if positions is None:
                 positions = examples.positions_of_sample(self.limit or len(examples), self.seed)
-            cases[name] = case._replace(examples=self.test_data.varied(examples, self.seed).subset(positions))
+            examples = self.test_data.varied(case.victim, examples, self.seed)
+            cases[name] = case._replace(examples=examples.subset(positions))
         return cases
 
     @property

@@ -63,6 +63,7 @@ def test_the_demo_script(tmp_path):
     assert isinstance(pc_adv.load_model("runs/demo/plain").pooling, pc_adv.pooling.DeepSymPooling)
 
 
+@pytest.mark.slow
 def test_train_repeat_evaluate_export_predict(command, arrays, chair, tmp_path):
     flags = ["--backbone", "DSS", "--pooling", "deepsym", "--pooling-options", '{"widths": [4]}', "--points", 32]
     flags += ["--recipe", "paper", "--epochs", 1, "--steps", 1, "--no-rotate", "--seed", 3]

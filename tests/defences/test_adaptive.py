@@ -182,6 +182,7 @@ def test_a_new_upsampler_starts_near_copies_of_its_input():
     assert np.abs(moves).max() < 0.1
 
 
+@pytest.mark.slow
 def test_training_the_upsampler_lowers_its_loss_and_resumes(run_command, tmp_path):
     np.savez("data.npz", data=pc_adv.load_data("shapes", points=64).inputs(slice(40)) / 4, label=[0, 1] * 20)
     command = "train-upsampler --data data.npz --patch-points 32 --epochs 3 --batch-size 4 --out run --json".split()

@@ -138,6 +138,7 @@ def test_the_margins_are_those_of_a_paired_t_test():
     assert claims.difference_cells(1.0 * first - second) == expected
 
 
+@pytest.mark.slow
 def test_the_claims_run_and_the_audit_is_judged_on_the_clouds_of_pgd(run_command):
     run_command(cli.main, *"reproduce claims --budget smoke --pooling sum --out out".split())
     records = Records.read(Path("out"))

@@ -23,6 +23,7 @@ from pc_adv.attacks.access import Access
 from pc_adv.attacks.losses import log_odds
 from pc_adv.backend.smoothing import HOTTEST, shared_between_ranks
 from pc_adv.backend.torch_files import save_program
+from pc_adv.clouds.fitting import rotated
 from pc_adv.evaluation.inspection import inspect
 from tests.conftest import real_data
 from tests.foreign.networks import CLOUDS, Applying, answers, labelled_by, pointnet, write_theirs
@@ -268,3 +269,11 @@ def test_a_third_partys_pointnet_from_one_line(run_command, modelnet40):
     found = json.loads(run_command(cli.main, "evaluate", model, *flags, "--steps", 10, "--json").out)
     assert (found["settings"]["reading"]["up"], found["settings"]["reading"]["sampling"]) == ("z", "farthest")
     assert found["clean_accuracy"] > 0.75 > 0.1 > found["robust_accuracy"]
+
+
+def test_a_model_that_wants_z_up_has_its_clouds_turned_about_z(modelnet10):
+    examples = pc_adv.load_data(modelnet10, points=8, up="z").sample(4)
+    moved = np.abs(rotated(examples, 0, is_y_up=False).inputs() - examples.inputs()).max(axis=(0, 1))
+    assert moved[2] == 0 < 0.1 < moved[:2].min()
+    with pytest.raises(InputError, match="not this model's vertical"):
+        pc_adv.train(pointnet(), examples, examples, "paper")

@@ -136,6 +136,7 @@ def test_evaluate_scales_the_default_radius_to_the_bounds(command, files):
     assert is_drawn("out/signs.png")
 
 
+@pytest.mark.slow
 def test_train_adversarially_repeat_and_export(command, tmp_path):
     write_class_folders(tmp_path / "mine", 90)
     flags = [
@@ -161,7 +162,10 @@ def test_train_adversarially_repeat_and_export(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "changes"),
-    [("fast", {"epsilon": 0.01, "steps": 1}), ("paper", {"learning_rate": 1e-3, "augmentation": "none"})],
+    [
+        pytest.param("fast", {"epsilon": 0.01, "steps": 1}, marks=pytest.mark.slow),
+        ("paper", {"learning_rate": 1e-3, "augmentation": "none"}),
+    ],
 )
 def test_a_small_capsulenet_learns_and_resumes(name, changes):
     images, labels = stripes(90)

@@ -108,6 +108,7 @@ def test_the_training_attack_is_smooth_if_recipe_and_pooling_allow(recipe, pooli
     assert ClassifierTrainer(victim, get_recipe(recipe), *[few_examples()] * 2).attack.surrogate == surrogate
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(data, tmp_path):
     unbroken = train(fresh_model(), *data, STAGED, out="unbroken")
     with pytest.raises(Killed):
@@ -149,6 +150,7 @@ def test_the_best_validation_epoch_is_kept_and_not_the_last(shapes):
     assert run.card["clean_accuracy"] > 0.3
 
 
+@pytest.mark.slow
 def test_keras_callbacks_work_across_stages(data, tmp_path):
     callbacks = [
         keras.callbacks.CSVLogger("log.csv"),

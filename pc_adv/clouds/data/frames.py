@@ -41,6 +41,17 @@ class Clouds(Examples):
         """Whether a radius means the stored units even if the clouds are rescaled: so for arrays, but not for files."""
         return self._placements is None and self._given[1] is None
 
+    @property
+    def from_upright(self) -> np.ndarray:
+        """The matrix that takes clouds whose vertical is Y into this frame.
+
+        A published data set's vertical is known, so another `up` shows that the model has another. Of other data it
+        is taken to show the data's own.
+        """
+        axes = (self._usual_up, self.reading["up"]) if self.name in CLASS_ORDERS else ("y", "y")
+        usual, own = (turned(np.eye(3, dtype=np.float32), axis) for axis in axes)
+        return usual.T @ own
+
     def framed(self, up: str | None, rescale: bool | None) -> "Clouds":
         """With what the user has chosen. By default files are rescaled, and arrays are not."""
         if up is not None:

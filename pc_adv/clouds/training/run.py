@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 
 from pc_adv.backbones.base import CloudClassifier
+from pc_adv.clouds.data.frames import Clouds
 from pc_adv.clouds.fitting import coordinate_ball, radius_for
 from pc_adv.clouds.training.recipes import RECIPES, CloudRecipe, get_recipe
 from pc_adv.data.examples import Examples
@@ -61,6 +62,8 @@ def train(
     if recipe.rotate and training.shape[1] > 3:
         raise InputError("It is unknown how the columns after the third would turn with a cloud. Use `rotate=False`.")
     victim = as_victim(model)
+    if recipe.rotate and not victim.abilities.is_ours and abs(Clouds.of(training).from_upright[1, 1]) != 1:
+        raise InputError("Training turns clouds about Y, which is not this model's vertical. Use `rotate=False`.")
     model = victim.model
     fixed_points = victim.spec.fixed_length
     if fixed_points and recipe.epoch_shape(0, training.shape)[0] < fixed_points:
