@@ -50,7 +50,7 @@ class Clouds(Examples):
         """
         axes = (self._usual_up, self.reading["up"]) if self.name in CLASS_ORDERS else ("y", "y")
         usual, own = (turned(np.eye(3, dtype=np.float32), axis) for axis in axes)
-        return usual.T @ own
+        return np.asarray(usual.T @ own)
 
     def framed(self, up: str | None, rescale: bool | None) -> "Clouds":
         """With what the user has chosen. By default files are rescaled, and arrays are not."""
