@@ -7,10 +7,15 @@ from .domain import audit as audit
 from .domain import get_suite as get_suite
 from .models.ameen import import_ameen as import_ameen
 from .models.capsnet import CapsuleNet as CapsuleNet
+from .models.contrast_net import ContrastNet as ContrastNet
 from .models.convnets import LeNet as LeNet
 from .models.convnets import VGGNet as VGGNet
 from .models.loading import load_model as load_model
 from .models.loading import load_victim as load_victim
 from .serving import export as export
+from .threats.affine import Affine as Affine
+from .threats.corruptions import SignCorruptions as SignCorruptions
+from .threats.shadow import Shadow as Shadow
+from .threats.sticker import Sticker as Sticker
 from .training.recipes import get_recipe as get_recipe
 from .training.run import train as train

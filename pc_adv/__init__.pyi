@@ -5,8 +5,10 @@ from .attacks.running import run_attack as run_attack
 from .attacks.tasks import Task as Task
 from .auditing.comparison import compare as compare
 from .auditing.outcome import Audit as Audit
+from .auditing.profiles import Profile as Profile
 from .auditing.suites import Stage as Stage
 from .auditing.suites import Suite as Suite
+from .backbones.box_net import BoxNet as BoxNet
 from .backbones.classifier import PointCloudClassifier as PointCloudClassifier
 from .clouds.data.datasets import load_data as load_data
 from .clouds.data.datasets import load_splits as load_splits
@@ -16,6 +18,12 @@ from .clouds.files.reading import read_cloud as read_cloud
 from .clouds.loading import load_model as load_model
 from .clouds.loading import load_victim as load_victim
 from .clouds.serving import export as export
+from .clouds.threats.corruptions import CloudCorruptions as CloudCorruptions
+from .clouds.threats.lidar import Lidar as Lidar
+from .clouds.threats.occlusion import Occlusion as Occlusion
+from .clouds.threats.point_count import DroppedPoints as DroppedPoints
+from .clouds.threats.rotation import Rotation as Rotation
+from .clouds.threats.stray import StrayPoints as StrayPoints
 from .clouds.training.recipes import get_recipe as get_recipe
 from .clouds.training.run import train as train
 from .data.examples import Examples as Examples

@@ -16,7 +16,7 @@ from pc_adv.support.errors import InputError
 @dataclass(frozen=True, kw_only=True)
 class SignTraining(TrainingFlags):
     data: Annotated[str, typer.Option(help=DATA_HELP)] = "gtsrb"
-    model: Annotated[str | None, typer.Option(help="capsnet (the default), lenet or vgg.")] = None
+    model: Annotated[str | None, typer.Option(help="capsnet (the default), lenet, vgg or contrast.")] = None
     routing: Annotated[
         int | None,
         typer.Option(min=1, max=100, help="The CapsuleNet's iterations: 3 by default; 1 is Kumar's released network."),
@@ -28,7 +28,7 @@ class SignTraining(TrainingFlags):
     def recipes(self) -> Collection[str]:
         from capsnet_gtsrb.training.recipes import RECIPES
 
-        return RECIPES["capsnet"]
+        return {**RECIPES["capsnet"], **RECIPES["contrast"]}
 
     def prepare(self, request: Request) -> dict[str, Any]:
         from capsnet_gtsrb.training.recipes import usual_ball
@@ -48,7 +48,9 @@ class SignTraining(TrainingFlags):
             training, test = capsnet_gtsrb.load_splits(self.data, shape=image_shape(victim), bounds=victim.spec.bounds)
             training, test = (training, test) if kind_of(victim.model) else settled_splits(victim, [(training, test)])
         else:
-            kind = (self.model or stored.get("kind") or "capsnet").lower()
+            kind = (
+                self.model or stored.get("kind") or ("contrast" if request.recipe == "certified" else "capsnet")
+            ).lower()
             recipe = capsnet_gtsrb.get_recipe(kind, request.recipe, **changes)
             if self.routing and kind != "capsnet":
                 raise InputError(f"--routing is for the CapsuleNet, and {kind} has no capsules.")

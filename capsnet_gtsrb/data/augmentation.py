@@ -1,5 +1,7 @@
 """Random changes to training batches, `[batch, height, width, 3 or 1]` in [0, 1]."""
 
+from functools import partial
+
 import numpy as np
 
 from capsnet_gtsrb.data.transforms import affine
@@ -7,15 +9,19 @@ from capsnet_gtsrb.data.transforms import affine
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
+def _within(random: np.random.Generator, count: int, limit: float, *shape: int) -> np.ndarray:
+    return random.uniform(-limit, limit, (count, *shape)).astype(np.float32)
+
+
+def posed(images: np.ndarray, random: np.random.Generator, share: float = 1.0) -> np.ndarray:
+    """Turn by up to 10 degrees, shift by 2 pixels, zoom by 12% and shear by 0.1, or by that share of each."""
+    degrees, right, down, zoom, shear = (share * _within(random, len(images), own) for own in (10, 2, 2, 0.12, 0.1))
+    return affine(images, degrees=degrees, right=right, down=down, zoom=np.exp(zoom), shear=shear)
+
+
 def mild(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Ours: small changes of pose, contrast, exposure and colour. No flips, which turn some signs into others."""
-
-    def within(limit: float, *shape: int) -> np.ndarray:
-        return random.uniform(-limit, limit, (len(images), *shape)).astype(np.float32)
-
-    moved = affine(
-        images, degrees=within(10), right=within(2), down=within(2), zoom=np.exp(within(0.12)), shear=within(0.1)
-    )
+    moved, within = posed(images, random), partial(_within, random, len(images))
     mean = moved.mean(axis=(1, 2, 3), keepdims=True)
     contrasted = mean + (moved - mean) * np.exp(within(0.4, 1, 1, 1))
     return np.asarray(np.clip(contrasted * np.exp(within(0.5, 1, 1, 1) + within(0.1, 1, 1, images.shape[-1])), 0, 1))

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from capsnet_gtsrb.attacks.capsattack import Trace
 from capsnet_gtsrb.attacks.verdict import milestones
 from capsnet_gtsrb.figures import panels
+from pc_adv.auditing.domains import Panel
 from pc_adv.data.examples import Examples
 from pc_adv.results.descriptions import answer_name
 from pc_adv.results.pictures import CLEAN, FOOLED, HELD, attack_title, class_caption, save_figure
@@ -21,7 +22,6 @@ _BAR_CLASSES = 5
 
 def attack_figure(examples: Examples, images: np.ndarray, answers: np.ndarray, settings: dict[str, Any]) -> Figure:
     """Each clean image, the attacked one under the model's answer, and their difference."""
-    low, high = settings["model"]["bounds"]
     figure = Figure(figsize=(max(2 * len(examples) + 0.4, 7), 6.8), layout="constrained")
     figure.suptitle(attack_title(settings), parse_math=False)
     grid = figure.subplots(3, len(examples), squeeze=False)
@@ -29,15 +29,28 @@ def attack_figure(examples: Examples, images: np.ndarray, answers: np.ndarray, s
     for column, clean, label, attacked, answer in columns:
         truth, given = (class_caption(own, answer_name(own, examples.class_names)) for own in (label, answer))
         caption = f"{'still' if answer == label else 'fooled:'} {given}"
-        clean, attacked = (np.clip((image - low) / (high - low), 0, 1) for image in (clean, attacked))
-        if settings.get("reading", {}).get("bgr"):
-            clean, attacked = clean[..., ::-1], attacked[..., ::-1]
+        clean, attacked = _as_seen(clean, settings), _as_seen(attacked, settings)
         panels.show_image(column[0], clean, panels.plain(truth, 22), CLEAN)
         panels.show_image(column[1], attacked, panels.plain(caption, 22), HELD if answer == label else FOOLED)
         panels.show_image(column[2], panels.magnified_change(clean, attacked))
     for axes, title in zip(grid[:, 0], ("Clean", "Attacked", "Difference, magnified"), strict=True):
         axes.set_ylabel(title)
     return figure
+
+
+def gallery(shown: Sequence[Panel], settings: dict[str, Any]) -> Figure:
+    """One row of images."""
+    figure = Figure(figsize=(1.3 * max(len(shown), 6), 1.9), layout="constrained")
+    for axes, panel in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+        panels.show_image(axes, _as_seen(panel.shown, settings), panels.plain(panel.caption, 16), panel.colour)
+        axes.title.set_fontsize(9)
+    return figure
+
+
+def _as_seen(image: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
+    low, high = settings["model"]["bounds"]
+    shares = np.clip((image - low) / (high - low), 0, 1)
+    return np.asarray(shares[..., ::-1] if settings.get("reading", {}).get("bgr") else shares)
 
 
 def draw_attack(path: Path, trace: Trace, report: dict[str, Any], class_names: Sequence[str] | None) -> None:

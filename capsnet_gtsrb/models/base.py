@@ -1,4 +1,4 @@
-"""What the three sign classifiers share."""
+"""What the sign classifiers share."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar

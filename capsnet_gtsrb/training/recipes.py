@@ -7,9 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from capsnet_gtsrb.data import augmentation
+from capsnet_gtsrb.threats.catalogue import THREATS
 from pc_adv.support.errors import require_choice
 from pc_adv.support.settings import Share
 from pc_adv.threats.balls import NormBall, norm_ball
+from pc_adv.training.objectives import Certified
 from pc_adv.training.recipe import Recipe
 from pc_adv.training.settings import resolve_recipe
 from pc_adv.victims.victim import Victim
@@ -29,14 +31,14 @@ class SignRecipe(Recipe):
 
     Attributes:
         initialisation: "original" or "scaled", for a model that `train` builds from its name.
-        augmentation: "none", "mild" (ours) or "kumar".
+        augmentation: "none", "kumar", or ours: "mild", and "slight", which only changes the pose a little.
         unrouted_share: The share of the epochs, rounded down, in which a CapsuleNet trains with one iteration.
         capsule_dropout: The dropout rate of a CapsuleNet that `train` builds.
     """
 
-    domain = "signs"
+    domain, named_threats = "signs", THREATS
     initialisation: Literal["scaled", "original"]
-    augmentation: Literal["none", "mild", "kumar"]
+    augmentation: Literal["none", "slight", "mild", "kumar"]
     unrouted_share: Share
     capsule_dropout: Share
 
@@ -51,6 +53,8 @@ class SignRecipe(Recipe):
     def augment(self, inputs: np.ndarray, epoch: int, step: int, random: np.random.Generator) -> np.ndarray:
         if self.augmentation == "kumar":
             return augmentation.kumar(inputs, step, random)
+        if self.augmentation == "slight":
+            return augmentation.posed(inputs, random, share=0.4)
         return augmentation.mild(inputs, random) if self.augmentation == "mild" else inputs
 
 
@@ -93,7 +97,19 @@ _FAST = replace(
     capsule_dropout=0.0,
 )
 _TUNE = replace(_FAST, name="tune", epochs=5, learning_rate=1e-3, epsilon=USUAL_EPSILON, clean_share=0.0, update="adam")
+_CERTIFIED = replace(
+    _TUNE,
+    name="certified",
+    objective=Certified(clean_weight=0.15),
+    epsilon=4 / 255,
+    epochs=40,
+    batch_size=128,
+    learning_rate=2e-3,
+    keep="last",
+    augmentation="slight",
+)
 RECIPES = {
+    "contrast": {"fast": replace(_CERTIFIED, name="fast", epochs=4), "certified": _CERTIFIED, "tune": _TUNE},
     "capsnet": {
         "fast": replace(_FAST, epochs=4, learning_rate=0.03, unrouted_share=0.75),
         "paper": _KUMAR,
@@ -106,10 +122,12 @@ RECIPES = {
 
 
 def get_recipe(model: str = "capsnet", source: str | Path = "fast", **changes: Any) -> SignRecipe:
-    """A model's "fast", "paper" or "tune" recipe, or the one that a run stored, with some settings changed.
+    """A model's "fast", "paper", "tune" or "certified" recipe, or the one that a run stored, with changes.
 
     >>> get_recipe("vgg", "paper", epsilon=8 / 255).epochs
     120
     """
     require_choice("model", model, RECIPES)
+    if source == "certified":  # It suits any model that can be bounded.
+        model = "contrast"
     return resolve_recipe(source, RECIPES[model], changes)

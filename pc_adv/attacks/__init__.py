@@ -10,10 +10,12 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submod_attrs={
         "attacks.apgd": ["APGD"],
         "attacks.estimation": ["NES", "SPSA"],
+        "attacks.guided": ["GuidedPGD", "GuidedSearch"],
         "attacks.pgd": ["BIM", "FGSM", "MIM"],
         "attacks.random_search": ["Evolution", "RandomSearch", "SimBA"],
         "clouds.attacks.carlini_wagner": ["CarliniWagner"],
         "clouds.attacks.patches": ["Patches"],
-        "clouds.attacks.point_count": ["AddedPoints", "AddPoints", "DroppedPoints", "DropPoints"],
+        "clouds.attacks.point_count": ["AddPoints", "DropPatches", "DropPoints"],
+        "clouds.threats.point_count": ["AddedPoints", "DroppedPoints"],
     },
 )

@@ -75,15 +75,17 @@ class Access:
     def logits(self, inputs: np.ndarray, *, fast: bool = True) -> np.ndarray:
         """From the fast path, if the model has one."""
         inputs = np.asarray(self._before(inputs)) if self._before else inputs
-        if not (fast and (model := self.passes.abilities.fast_path)) or self.passes.activation:
+        if not (fast and self.passes.abilities.fast_path) or self.passes.activation:
             return self.victim.logits(inputs)
+        return np.array(self.passes.run_compiled("fast logits", lambda batch: (self.traced_logits(batch),), inputs)[0])
+
+    def traced_logits(self, inputs: Tensor) -> Tensor:
+        """The same inside compiled code, where they have no gradient."""
+        if not (model := self.passes.abilities.fast_path) or self.passes.activation:
+            return self.passes.plain_logits(inputs)
         shape = inputs.shape[1:]
-
-        def function(batch: Tensor) -> Tensors:
-            forward, size = model.fast_path(shape, training=False), self.passes.piece_size(shape, fast=True)
-            return backend.map_pieces(lambda piece: (self.passes.logits_in(forward(piece)),), [batch], size)
-
-        return np.array(self.passes.run_compiled("fast logits", function, inputs)[0])
+        forward, size = model.fast_path(shape, training=False), self.passes.piece_size(shape, fast=True)
+        return backend.map_pieces(lambda piece: (self.passes.logits_in(forward(piece)),), [inputs], size)[0]
 
     def gradient_function(
         self, loss: Loss, shape: Sequence[int], *, surrogate: str | None = None, straight_through: bool = False

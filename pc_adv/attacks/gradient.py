@@ -103,10 +103,11 @@ class GradientAttack(Attack):
         key = (self, sign, _with_radius(threat, 0.0))
         loop = partial(access.run_compiled, key, partial(self._best_iterate, access, threat, sign))
         best, record, rows = task.start(), np.full(len(classes), -np.inf), np.arange(len(classes))
-        found, run = task.start(), 0
+        found, run, starts = task.start(), 0, self._starts(task)
         while len(rows) and (aim := aims(run, rows, found)) is not None:
             radius, seeds = np.full(len(rows), threat.epsilon, np.float32), task.seeds[rows] ^ np.int32(run)
-            found, lead, passes, fooled = loop(task.inputs[rows], classes[rows], aim, seeds, radius)
+            given = () if starts is None else (starts[run // max(self.targets, 1) % len(starts), rows],)
+            found, lead, passes, fooled = loop(task.inputs[rows], classes[rows], aim, seeds, radius, *given)
             closer = (lead > record[rows]) | fooled
             best[rows[closer]], record[rows[closer]] = found[closer], lead[closer]
             task.queries[rows] += passes * self._passes_a_step(access)
@@ -150,9 +151,9 @@ class GradientAttack(Attack):
         return numbered, (start, *self._first_memory(start))
 
     def _best_iterate(self, access: Access, threat: Threat, sign: int, *arrays: Tensor) -> Tensors:
-        clean, classes, aims, seeds, radius = arrays
+        clean, classes, aims, seeds, radius, *given = arrays
         threat = _with_radius(threat, radius[0])
-        start, zeros = self._start(access, threat, clean, seeds), ops.zeros_like(classes)
+        start, zeros = given[0] if given else self._start(access, threat, clean, seeds), ops.zeros_like(classes)
         loss: Loss = self._loss if sign > 0 else lambda *arrays: -self._loss(*arrays)
         step = self._step_function(access, threat, loss, access.applied(threat, clean, start).shape[1:])
 
@@ -182,6 +183,10 @@ class GradientAttack(Attack):
             return threat.start(clean)
         start = threat.random_start(clean, seeds)
         return access.clip(start) if isinstance(threat, NormBall) else start
+
+    def _starts(self, task: Task) -> np.ndarray | None:
+        """Allowed parameters to start from, `[restarts, batch, ...]`, if the attack chooses those itself."""
+        return None
 
     def _passes_a_step(self, access: Access) -> int:
         return self.draws or (_PASSES_IF_RANDOM if access.victim.abilities.is_random else 1)

@@ -26,6 +26,7 @@ from pc_adv.results.parts import Arrays
 from pc_adv.support.errors import InputError, NotBoundedError
 from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
+from pc_adv.threats.guided import GuidedThreat, SweptThreat
 from pc_adv.victims.victim import Victim
 
 _SMALLER, _LARGER = (0.5, 0.25), (2.0, 4.0)  # The curve's other radii, in epsilons.
@@ -74,24 +75,26 @@ class Cascade:
         search = replace(domain.fallbacks(threat)[0], queries=200 if quick else 1000)
         short = self._suited(replace(ANNEALED, steps=10 if quick else 30))
         self.curve_attack = short if seen.is_white_box else search
+        if isinstance(threat, GuidedThreat) or not threat.is_continuous:  # The general ones would fall far short.
+            self.curve_attack = self.stages[0].attack
         self._after_rounding = self._suited(ANNEALED) if seen.is_white_box else search
         transfers = [stage.attack for stage in self.stages if isinstance(stage.attack, Transfer)]
         self._curve_transfers = transfers[: len(surrogates)] if seen.is_doubtful else []
-        self._resized = self._other_radii() if threat.is_continuous else {}
+        self._resized = self._other_radii()
         self.unbounded_radius: float | None = None
-        self.other_threats: OtherThreats = {}
         if isinstance(threat, NormBall):
             free_values = math.prod(sample.inputs[0][..., sample.free_channels].shape)
             spanning = seen.extent * threat.epsilon / threat.even_share(free_values)
             self.unbounded_radius = max(spanning, 2 * max(_LARGER) * threat.epsilon)
-            others = domain.other_threats(victim, sample.inputs.shape[1:], threat, quick) if seen.is_white_box else {}
-            self.other_threats = {name: (self._suited(attack), other) for name, (attack, other) in others.items()}
+        others = domain.other_threats(victim, sample.inputs.shape[1:], threat, quick) if seen.is_white_box else {}
+        self.other_threats: OtherThreats = {name: (self._suited(own), other) for name, (own, other) in others.items()}
 
     def describe(self) -> dict[str, Any]:
         stages = [{"name": stage.name, "needs_gradient": stage.attack.needs_gradient} for stage in self.stages]
         suite = {"name": self.suite.name, "version": self.suite.version, "stages": stages, "skipped": self.skipped}
-        others = self.other_threats.items()
-        radii = {"radii": sorted(self._resized), "unbounded_radius": self.unbounded_radius}
+        others, field = self.other_threats.items(), self.threat.graded_by
+        graded = {} if field == "epsilon" else {"graded_by": field}
+        radii = {"radii": sorted(self._resized), **graded, "unbounded_radius": self.unbounded_radius}
         return {
             "threat": self.threat.describe(),
             "suite": suite | {"is_weak": self.is_weak},
@@ -99,7 +102,7 @@ class Cascade:
             "curve": {"attack": self.curve_attack.describe(), **radii},
             "other_threats": {name: {"attack": a.describe(), "threat": t.describe()} for name, (a, t) in others},
             "quick": self.suite.is_quick,
-        }
+        } | ({"is_swept": True} if isinstance(self.threat, SweptThreat) else {})
 
     def measure(self, goal: Goal | None, seed: int, batch: Examples) -> Arrays:
         """Everything that the report needs to know of these examples."""
@@ -155,14 +158,15 @@ class Cascade:
     def _other_radii(self) -> dict[float, Threat]:
         """The threat at each of the curve's radii that it accepts."""
         resized = {}
-        for radius in (self.threat.epsilon * share for share in (*_SMALLER, 1.0, *_LARGER)):
+        for share in (*_SMALLER, 1.0, *_LARGER) if hasattr(self.threat, self.threat.graded_by) else ():
             with suppress(InputError):
-                resized[radius] = replace(cast(Any, self.threat), epsilon=radius)
+                replace(self._sample, threat=(own := self.threat.resized(self.threat.amount * share))).start()
+                resized[own.amount] = own
         return resized
 
     def _smallest_radii(self, task: Task, broken_by: np.ndarray) -> np.ndarray:
         """The smallest radius tried at which each example falls: 0 if it is wrong anyway, infinity if it never does."""
-        epsilon = self.threat.epsilon
+        epsilon = self.threat.amount
         radii = np.select([broken_by == MISCLASSIFIED, broken_by == UNBROKEN], [0, np.inf], epsilon)
 
         def try_radius(threat: Threat, where: float, *attacks: Attack) -> None:
@@ -171,7 +175,7 @@ class Cascade:
                 outcome = attack_in_turn(
                     [*self._curve_transfers, self.curve_attack, *attacks], self.victim, own, own.labels
                 )
-                radii[rows[outcome.success]] = threat.epsilon
+                radii[rows[outcome.success]] = threat.amount
 
         above = epsilon
         for radius, threat in self._resized.items():

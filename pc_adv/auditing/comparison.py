@@ -11,6 +11,8 @@ from scipy.special import bdtr, ndtri
 from pc_adv.auditing.outcome import Audit
 from pc_adv.support.errors import InputError
 
+_FITTED = ("channels", "bounds", "bgr", "vertical", "replacing")  # These follow the model, and not the attacker.
+
 
 def compare(audits: Mapping[str, Audit]) -> dict[str, Any]:
     """The `models` and their `pairs`, for finished audits by their models' names.
@@ -21,6 +23,8 @@ def compare(audits: Mapping[str, Audit]) -> dict[str, Any]:
     """
     if len(audits) < 2:
         raise InputError("A comparison needs at least two models.")
+    if any(audit.result.adversarial_predictions is None for audit in audits.values()):
+        raise InputError("A comparison needs a worst-case threat. Give one beside the corruptions.")
     results = {name: audit.result for name, audit in audits.items()}
     pairs = []
     for (first, ahead), (second, behind) in combinations(results.items(), 2):
@@ -56,6 +60,7 @@ def _row(name: str, audit: Audit) -> dict[str, Any]:
     summary = audit.summary()
     figures = ("examples", "clean_accuracy", "clean_interval", "robust_accuracy", "robust_interval", "passed")
     facts = {"sha256": summary["settings"]["model"]["sha256"], "threat": summary["settings"]["threat"]["words"]}
+    facts |= {"threats": summary["threats"]} if "threats" in summary else {}
     return {"name": name, **{key: summary[key] for key in figures}, **facts, "weaknesses": audit.weaknesses}
 
 
@@ -68,13 +73,19 @@ def _mismatch(first: Audit, second: Audit) -> str | None:
         or one.settings["data"]["name"] != other.settings["data"]["name"]
     ):
         return "other examples"
-    (kind, size), (other_kind, other_size) = map(_threat, (one.settings, other.settings))
-    return None if kind == other_kind and math.isclose(size, other_size, rel_tol=0.02) else "other threats or goals"
+    threats = list(map(_threats, (one.settings, other.settings)))
+    is_same = len(threats[0]) == len(threats[1]) and all(
+        kind == other_kind and math.isclose(size, other_size, rel_tol=0.02)
+        for (kind, size), (other_kind, other_size) in zip(*threats, strict=True)
+    )
+    return None if is_same else "other threats or goals"
 
 
-def _threat(settings: dict[str, Any]) -> tuple[Any, float]:
-    """Its kind, and its size. A ball's is a share of the inputs' own scale, which may differ between the models."""
-    threat, reading = settings["threat"], settings.get("reading", {})
+def _threats(settings: dict[str, Any]) -> list[tuple[Any, float]]:
+    """Each one's kind and size. A ball's is a share of the inputs' own scale, which may differ between the models."""
+    reading, goal, found = settings.get("reading", {}), settings.get("goal", {}).get("words"), []
     scale = reading.get("typical_radius") or float(np.ptp(settings["model"]["bounds"] or (0, 1)))
-    kind = {key: value for key, value in threat.items() if key not in ("epsilon", "words", "channels")}
-    return (kind, settings.get("goal", {}).get("words")), threat.get("epsilon", 0) / (scale if "norm" in threat else 1)
+    for threat in settings["threat"].get("threats", [settings["threat"]]):
+        kind = {key: value for key, value in threat.items() if key not in ("epsilon", "words", *_FITTED)}
+        found.append(((kind, goal), threat.get("epsilon", 0) / (scale if "norm" in threat else 1)))
+    return found

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,17 +12,19 @@ from matplotlib.figure import Figure
 from pc_adv.attacks.apgd import APGD
 from pc_adv.attacks.base import Attack
 from pc_adv.attacks.estimation import NES, SPSA
+from pc_adv.attacks.guided import GuidedPGD, GuidedSearch
 from pc_adv.attacks.pgd import ANNEALED, BIM, FGSM, MIM, PGD
 from pc_adv.attacks.query import QueryAttack
 from pc_adv.attacks.random_search import Evolution, RandomSearch, RegionSearch, SimBA
 from pc_adv.attacks.transfer import Bridge
-from pc_adv.auditing.suites import Suite, built_in_suite
+from pc_adv.auditing.suites import Stage, Suite, built_in_suite
 from pc_adv.data.examples import Examples
 from pc_adv.results.pictures import one_of_each_class
 from pc_adv.results.result import ADVERSARIAL_FILE, CleanRows, Result
 from pc_adv.support.plugins import build_plugin
 from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
+from pc_adv.threats.guided import GuidedThreat
 from pc_adv.victims.victim import Victim
 
 OtherThreats = dict[str, tuple[Attack, Threat]]
@@ -34,7 +36,17 @@ ATTACKS: dict[str, Attack] = {
     "smooth": replace(ANNEALED, surrogate="smooth"),
     "straight-through": replace(ANNEALED, straight_through=True),
     **{attack.name: attack for attack in (SPSA(), NES(), Evolution(), SimBA(), RandomSearch())},
+    **{attack.name: attack for attack in (GuidedPGD(), GuidedSearch())},
 }
+
+
+class Panel(NamedTuple):
+    """One picture of a row: what is `shown`, and the `clean` example that it came from."""
+
+    clean: np.ndarray
+    shown: np.ndarray
+    caption: str
+    colour: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +54,7 @@ class Domain:
     """One kind of input.
 
     Attributes:
+        threats: Those that commands offer by name, beside the norm balls.
         attacks: Those that commands offer by name, beside the general ones.
         region_search: Its form of the Square attack.
         backward_passes: The other ones that its models may have.
@@ -49,15 +62,18 @@ class Domain:
         explain: From a result's settings to its norm ball in plain words.
         usual_mistakes: What to check when clean accuracy is near chance.
         figure: From clean examples, their attacked inputs, the labels of those and the settings, to a picture.
+        gallery: From panels and the settings, to one row of pictures.
+        own_stages: As for `built_in_suite`.
         training_data: From a model and a data set's name or path, to both as they meet, with the training examples.
         shipped_surrogates: The models that an audit transfers from by default. They know the `shipped_classes`.
         bridges: From the audited model, its examples and a surrogate, to the ways in which that may want them.
         untested: What can also happen to such inputs, for the report's list of what an audit leaves out.
         hazards: Dangerous outcomes, the gravest first, each with a test of the true class's name and the answer's.
-        other_threats: From the victim, an example's shape, the ball and whether to be quick, to an audit's extra rows.
+        other_threats: From the victim, an example's shape, the threat and whether to be quick, to further rows.
     """
 
     batch_size: int
+    threats: Mapping[str, Threat]
     attacks: Mapping[str, Attack]
     region_search: type[RegionSearch]
     backward_passes: Sequence[str]
@@ -65,6 +81,8 @@ class Domain:
     explain: Callable[[dict[str, Any]], str]
     usual_mistakes: str
     figure: Callable[[Examples, np.ndarray, np.ndarray, dict[str, Any]], Figure]
+    gallery: Callable[[Sequence[Panel], dict[str, Any]], Figure]
+    own_stages: Callable[[bool], Sequence[Stage]]
     load_victim: Callable[[str], Victim]
     training_data: Callable[[Victim, str], tuple[Victim, Examples]]
     shipped_surrogates: Sequence[str]
@@ -72,14 +90,14 @@ class Domain:
     bridges: Callable[[Victim, Examples, Victim], Sequence[Bridge]]
     untested: str
     hazards: Mapping[str, Callable[[str, str], bool]] = field(default_factory=dict)
-    other_threats: Callable[[Victim, tuple[int, ...], NormBall, bool], OtherThreats] = lambda *_: {}
+    other_threats: Callable[[Victim, tuple[int, ...], Threat, bool], OtherThreats] = lambda *_: {}
 
     def attack(self, name: str, **changes: Any) -> Attack:
         """The one of that name, or a user's `module:Class`, with these settings."""
         return build_plugin(name, Attack, {**ATTACKS, **self.attacks}, **changes)
 
     def suite(self, name: str) -> Suite:
-        return built_in_suite(name, self.region_search, self.backward_passes, self.apgd_targets)
+        return built_in_suite(name, self.region_search, self.backward_passes, self.apgd_targets, self.own_stages)
 
     def hazard(self, truth: str, answer: str) -> str | None:
         """Why it is dangerous to take one class for the other, where their names show that."""
@@ -88,7 +106,20 @@ class Domain:
 
     def fallbacks(self, threat: Threat | None) -> tuple[QueryAttack, ...]:
         """What follows a gradient attack where some examples have no gradient."""
-        return self.region_search() if isinstance(threat, NormBall) else RandomSearch(), SPSA()
+        other = GuidedSearch() if isinstance(threat, GuidedThreat) else RandomSearch()
+        return self.region_search() if isinstance(threat, NormBall) else other, SPSA()
+
+    def usual_attack(self, threat: Threat, victim: Victim) -> str:
+        """The name of the one that `evaluate` runs if it is not told."""
+        if not threat.is_worst_case:
+            return "none"
+        if not isinstance(threat, GuidedThreat) and threat.is_continuous:
+            return "pgd" if threat.is_differentiable else "random"
+        has_own = not threat.is_continuous or getattr(threat, "lasting", False)
+        suitable = {name: own for name, own in self.attacks.items() if has_own and own.threats}
+        suitable |= {name: ATTACKS[name] for name in ("guided-pgd", "guided")[not threat.suits_pgd :]}
+        usable = (name for name, own in suitable.items() if victim.abilities.gradient or not own.needs_gradient)
+        return next((name for name in usable if isinstance(threat, suitable[name].threats or ())), "pgd")
 
     def stored_figure(
         self, folder: Path, result: Result, clean_rows: CleanRows, class_names: Sequence[str] | None

@@ -103,7 +103,7 @@ def _gradients(seen: Evidence) -> Iterator[Finding]:
             f"{model['defence']} declares that it is not differentiable.",
             "Write the defence in keras.ops, with a smooth stand-in for the step that has no gradient.",
         )
-    if not seen.inspection.is_white_box:
+    if not (seen.inspection.is_white_box or seen.settings.get("is_swept")):
         transfers = sum("from" in attack for attack in seen.settings["attacks"])
         yield Finding(
             "query-only",

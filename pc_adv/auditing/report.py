@@ -21,12 +21,30 @@ from pc_adv.results.fonts import fit_fonts
 from pc_adv.results.pictures import FOOLED, HELD
 from pc_adv.support.files import staged
 from pc_adv.support.terminal import printable
+from pc_adv.threats.base import Threat
 
 _ENOUGH_TO_RANK = 20  # Examples of a class. With fewer, its 95% interval may span more than 45 points.
 
 
 def write_report(path: Path, audit: Audit, domain: Domain, examples: Figure, notes: dict[str, Any]) -> None:
-    """`notes` are the plan's. Every name is escaped, and the page's own policy forbids scripts and requests."""
+    """`notes` are the plan's."""
+    figures = {"curve_figure": audit.curve and _curve_figure(audit), "examples_figure": examples}
+    texts = {"words": notes["meaning"], "command": notes["command"], "name": notes.get("name", "a model")}
+    texts |= {"untested": domain.untested, "no_proof": notes.get("no_proof") or ""}
+    ranked = [row for row in audit.classes if row["examples"] >= _ENOUGH_TO_RANK]
+    confusions = _confusions(audit, domain, notes["class_names"])
+    tables = {"ranked": ranked, "enough": _ENOUGH_TO_RANK, "confusions": confusions}
+    write_page(path, "report.html", audit.summary() | figures | texts | tables)
+
+
+def meaning_of(threat: Threat) -> str:
+    """The first paragraph of its docstring. A dataclass that has none gets its signature for one."""
+    text = " ".join((type(threat).__doc__ or "").partition("\n\n")[0].replace("`", "").split())
+    return "" if text.startswith(f"{type(threat).__name__}(") else text
+
+
+def write_page(path: Path, template: str, summary: dict[str, Any]) -> None:
+    """Every name is escaped, and the page's own policy forbids scripts and requests."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("pc_adv.auditing", "."),
         autoescape=True,
@@ -42,14 +60,7 @@ def write_report(path: Path, audit: Audit, domain: Domain, examples: Figure, not
         "attack": describe_attack,
         "source": _data_url,
     }
-    figures = {"curve_figure": audit.curve and _curve_figure(audit), "examples_figure": examples}
-    texts = {"words": notes["meaning"], "command": notes["command"], "name": notes.get("name", "a model")}
-    texts |= {"remarks": remarks_on(audit.summary()), "date": date.today().isoformat(), "untested": domain.untested}
-    texts["no_proof"] = notes.get("no_proof") or ""
-    ranked = [row for row in audit.classes if row["examples"] >= _ENOUGH_TO_RANK]
-    confusions = _confusions(audit, domain, notes["class_names"])
-    tables = {"ranked": ranked, "enough": _ENOUGH_TO_RANK, "confusions": confusions}
-    page = pages.get_template("report.html").render(audit.summary() | figures | texts | tables)
+    page = pages.get_template(template).render(summary, remarks=remarks_on(summary), date=date.today().isoformat())
     with staged(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
 
@@ -79,9 +90,10 @@ def _curve_figure(audit: Audit) -> Figure:
     axes = figure.subplots()
     axes.fill_between(radii, *intervals.T, color=HELD, alpha=0.15, linewidth=0, label="95% interval")
     axes.plot(radii, accuracies, "o-", color=HELD, clip_on=False, label="Accuracy under attack")
-    epsilon = audit.result.settings["threat"]["epsilon"]
+    field = audit.result.settings["curve"].get("graded_by", "epsilon")
+    epsilon = audit.result.settings["threat"][field]
     axes.plot(epsilon, audit.robust_accuracy, "D", color=FOOLED, markersize=8, clip_on=False, label="As audited")
-    axes.set(xlabel="Size of the threat (epsilon)", xlim=(0, radii[-1]), ylim=(0, 1))
+    axes.set(xlabel=f"Size of the threat ({field})", xlim=(0, radii[-1]), ylim=(0, 1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from pc_adv.attacks.apgd import APGD
 from pc_adv.attacks.base import Attack
 from pc_adv.attacks.estimation import SPSA
+from pc_adv.attacks.guided import GuidedPGD, GuidedSearch
 from pc_adv.attacks.pgd import ANNEALED, PGD
 from pc_adv.attacks.random_search import RandomSearch, RegionSearch
 from pc_adv.evaluation.inspection import Inspection
 from pc_adv.support.errors import InputError, require_choice, require_count
 from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
+from pc_adv.threats.guided import GuidedThreat, SweptThreat
 
 VERSION = 2  # Of the standard and the quick suite. It rises whenever their attacks change.
 NAMES = ("standard", "quick")
@@ -79,13 +81,20 @@ class Suite:
         return Suite("+".join([self.name, *(own.name for own in attacks)]), self.version, [*self.stages, *attacks])
 
 
-def built_in_suite(name: str, region_search: type[RegionSearch], passes: Sequence[str], targets: int) -> Suite:
+def built_in_suite(
+    name: str,
+    region_search: type[RegionSearch],
+    passes: Sequence[str],
+    targets: int,
+    own_stages: Callable[[bool], Sequence[Stage]],
+) -> Suite:
     """The "quick" suite, or the "standard" one, which has all of its stages and more. Cheap attacks come first.
 
     Args:
         region_search: The domain's form of the Square attack.
         passes: The other backward passes that its models may have.
         targets: How many classes the targeted APGD aims at.
+        own_stages: From whether the suite is the standard one, to the stages for the domain's own threats.
     """
     require_choice("`suite`", name, NAMES)
     is_full, aimed = name == "standard", replace(ANNEALED, loss="margin")
@@ -97,12 +106,12 @@ def built_in_suite(name: str, region_search: type[RegionSearch], passes: Sequenc
 
     def scores_only(searches: int, estimates: int) -> list[Stage]:
         ball, other = region_search(queries=searches), RandomSearch(queries=searches)
-        stages = [Stage(ball, when=_both(_is_ball, _doubts)), Stage(other, when=_both(_is_no_ball, _doubts))]
+        stages = [Stage(ball, when=_both(_is_ball, _doubts)), Stage(other, when=_both(_is_unguided, _doubts))]
         return [*stages, Stage(SPSA(queries=estimates), when=_doubts)]
 
     # A few parameters, such as angles, have many local optima, which a random search covers and a gradient does not.
     budgets = (200, 1000) if is_full else (200,)
-    stages = [Stage(RandomSearch(queries=queries), when=_is_no_ball) for queries in budgets]
+    stages = [Stage(RandomSearch(queries=queries), when=_is_unguided) for queries in budgets]
     stages += [Stage(replace(ANNEALED, steps=10)), *other_passes(30)]
     stages += [
         Stage(replace(aimed, steps=30, targets=2, surrogate="smooth"), when=_both(_has_choice, _having("smooth"))),
@@ -124,7 +133,30 @@ def built_in_suite(name: str, region_search: type[RegionSearch], passes: Sequenc
     stages += [Stage(attack, transfers=True) for attack in carried]
     for queries in budgets:
         stages.append(Stage(region_search(queries=queries), when=_both(_is_ball, lambda seen, _: seen.is_white_box)))
-    return Suite(name, VERSION, [*stages, *scores_only(1000, 500), *(scores_only(5000, 2000) if is_full else ())])
+    stages += [*scores_only(1000, 500), *(scores_only(5000, 2000) if is_full else ())]
+    general = [replace(stage, when=_both(stage.when, _suits_general_attacks)) for stage in stages]
+    before, after = _guided_stages(is_full)
+    return Suite(name, VERSION, [*before, *own_stages(is_full), *general, *after])
+
+
+def _guided_stages(is_full: bool) -> tuple[list[Stage], list[Stage]]:
+    """For threats that say where to look: those that come before the general stages, and those that follow them."""
+    runs = [GuidedPGD(steps=20, restarts=2, guesses=32), *[GuidedPGD(restarts=8, guesses=200)] * is_full]
+    runs += [GuidedPGD(restarts=2, loss="margin", targets=5)] * is_full
+    is_steered, before = _both(_is_guided, _suits_general_attacks), []
+    for run in runs:
+        before.append(Stage(replace(run, surrogate="smooth"), when=_both(is_steered, _having("smooth"))))
+        before.append(Stage(run, when=_both(is_steered, _has_no_smooth_pass)))
+    after = [Stage(GuidedSearch(queries=queries), when=_is_guided) for queries in (100, *[1000] * is_full)]
+    return before, [*after, Stage(GuidedSearch(queries=5000 if is_full else 1000), when=_both(is_steered, _doubts))]
+
+
+def _is_guided(_: Inspection, threat: Threat) -> bool:
+    return isinstance(threat, GuidedThreat)
+
+
+def _suits_general_attacks(_: Inspection, threat: Threat) -> bool:
+    return threat.is_continuous and not isinstance(threat, SweptThreat)
 
 
 def _both(first: Condition, second: Condition) -> Condition:
@@ -152,5 +184,5 @@ def _is_ball(_: Inspection, threat: Threat) -> bool:
     return isinstance(threat, NormBall)
 
 
-def _is_no_ball(_: Inspection, threat: Threat) -> bool:
-    return not isinstance(threat, NormBall)
+def _is_unguided(_: Inspection, threat: Threat) -> bool:
+    return not isinstance(threat, NormBall | GuidedThreat)

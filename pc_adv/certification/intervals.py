@@ -16,14 +16,24 @@ _SPARE_TERMS = 8  # For the roundings around a sum, and for a processor's approx
 
 
 class Ops(NamedTuple):
-    """What the rules need of a framework, beside its operators."""
+    """What the rules need of a framework, beside its operators.
+
+    Attributes:
+        widen: To float64 for a proof, and else to float32.
+        spreads: As the function of that name.
+        is_proof: False in training, which saves the time that rounding and overflow would cost.
+    """
 
     minimum: Callable[[Tensor, Tensor], Tensor]
     maximum: Callable[[Tensor, Tensor], Tensor]
     where: Callable[[Tensor, Tensor, Tensor], Tensor]
     sum_last: Callable[[Tensor], Tensor]
+    argmax_last: Callable[[Tensor], Tensor]
+    one_hot: Callable[[Tensor, int], Tensor]
     transpose: Callable[[Tensor], Tensor]
-    widen: Callable[[Tensor], Tensor]  # To float64.
+    widen: Callable[[Tensor], Tensor]
+    spreads: Callable[[Tensor, Tensor, Tensor], Tensor]
+    is_proof: bool
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,7 @@ class Bounds:
     lower: Tensor
     upper: Tensor
     terms: int = 0
-    source: "Affine | Rectified | None" = None
+    source: "Affine | Rectified | Stacked | Largest | None" = None
 
     @property
     def size(self) -> Tensor:
@@ -60,6 +70,18 @@ class Rectified(NamedTuple):
     before: Bounds
 
 
+class Stacked(NamedTuple):
+    """`before`, cut into equal parts: `[batch, parts, width]`."""
+
+    before: Bounds
+
+
+class Largest(NamedTuple):
+    """The highest of such parts."""
+
+    before: Bounds
+
+
 def rounding(terms: int = 0) -> float:
     """The allowance for a sum of that many terms, as a share of their summed sizes."""
     return _UNIT * (terms + _SPARE_TERMS)
@@ -73,47 +95,53 @@ def rearranged(function: Callable[..., Tensor], arguments: Sequence[Any]) -> Bou
 
 def without_nan(ops: Ops, bounds: Bounds) -> Bounds:
     """Bounds that have overflowed may hold NaN, which a pool or a sort would pass over. Infinity takes its place."""
+    if not ops.is_proof:
+        return bounds
     lower = ops.where(bounds.lower > -math.inf, bounds.lower, -math.inf)
     return replace(bounds, lower=lower, upper=ops.where(bounds.upper < math.inf, bounds.upper, math.inf))
 
 
-def rising(function: Callable[[Tensor], Tensor], before: Bounds) -> Bounds:
+def rising(ops: Ops, function: Callable[[Tensor], Tensor], before: Bounds) -> Bounds:
     """Through an activation that never falls, and that is computed approximately."""
     exact = rearranged(function, [before])
-    return _widened(exact, rounding() * (1 + exact.size))
+    return _widened(exact, rounding() * (1 + exact.size)) if ops.is_proof else exact
 
 
 def rectified(function: Callable[[Tensor], Tensor], before: Bounds) -> Bounds:
     return replace(rearranged(function, [before]), terms=0, source=Rectified(before) if _is_rows(before) else None)
 
 
-def linear(function: Callable[[Tensor, Tensor], Tensor], before: Bounds, weights: Any, terms: int) -> Bounds:
+def linear(ops: Ops, function: Callable[[Tensor, Tensor], Tensor], before: Bounds, weights: Any, terms: int) -> Bounds:
     """Through `function(values, weights)`, each of whose outputs sums at most `terms` products of the two.
 
     Without `weights` they are positive and fixed, as those of a mean are.
     """
     centre, radius = (before.upper + before.lower) / 2, (before.upper - before.lower) / 2
     middle = function(centre, weights)
-    spread = function(radius + rounding(terms) * before.size, None if weights is None else abs(weights))
+    radius = radius + rounding(terms) * before.size if ops.is_proof else radius
+    spread = function(radius, None if weights is None else abs(weights))
     return Bounds(middle - spread, middle + spread, terms)
 
 
-def dense(before: Bounds, matrix: Tensor) -> Bounds:
+def dense(ops: Ops, before: Bounds, matrix: Tensor) -> Bounds:
     """Through a product with `[inputs, outputs]` on the last axis."""
     terms = int(matrix.shape[0])
-    after = linear(lambda values, weights: values @ weights, before, matrix, terms)
+    after = linear(ops, lambda values, weights: values @ weights, before, matrix, terms)
     if not _is_rows(before):
         return after
-    return replace(after, source=Affine(before, matrix, 1.0, 0.0, rounding(terms) * (before.size @ abs(matrix))))
+    error = rounding(terms) * (before.size @ abs(matrix)) if ops.is_proof else 0.0
+    return replace(after, source=Affine(before, matrix, 1.0, 0.0, error))
 
 
 def scaled(ops: Ops, before: Bounds, scale: Tensor, shift: Tensor) -> Bounds:
     """Through `values * scale + shift`, where those two broadcast."""
-    first, second = before.lower * scale + shift, before.upper * scale + shift
-    error = rounding(before.terms) * (before.size * abs(scale) + abs(shift))
+    is_shift = isinstance(scale, float) and scale == 1
+    first, second = ((side if is_shift else side * scale) + shift for side in (before.lower, before.upper))
+    ends = (first, second) if is_shift else (ops.minimum(first, second), ops.maximum(first, second))
+    error = rounding(before.terms) * (before.size * abs(scale) + abs(shift)) if ops.is_proof else 0.0
     is_plain = _is_rows(before) and all(_is_row(own, before) for own in (scale, shift))
-    source = Affine(before, None, scale, shift, error) if is_plain else None
-    return _widened(Bounds(ops.minimum(first, second), ops.maximum(first, second), before.terms, source), error)
+    exact = Bounds(*ends, before.terms, Affine(before, None, scale, shift, error) if is_plain else None)
+    return _widened(exact, error) if ops.is_proof else exact
 
 
 def added(ops: Ops, first: Any, second: Any, sign: float = 1.0) -> Bounds:
@@ -124,7 +152,7 @@ def added(ops: Ops, first: Any, second: Any, sign: float = 1.0) -> Bounds:
         return scaled(ops, second, sign, first)
     second = scaled(ops, second, sign, 0.0)
     exact = Bounds(first.lower + second.lower, first.upper + second.upper, max(first.terms, second.terms))
-    return _widened(exact, rounding(exact.terms) * (first.size + second.size))
+    return _widened(exact, rounding(exact.terms) * (first.size + second.size)) if ops.is_proof else exact
 
 
 def multiplied(ops: Ops, first: Any, second: Any) -> Bounds:

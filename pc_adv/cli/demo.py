@@ -50,7 +50,7 @@ def run_demo(
     jobs = {_ADVERSARIAL if recipe.epsilon else _PLAIN: (recipe, out, overwrite)}
     if recipe.epsilon:
         plain = {name: getattr(get_recipe("plain"), name) for name in _HOW_ATTACKED}
-        jobs[_PLAIN] = (replace(recipe, **plain), twin, True)
+        jobs[_PLAIN] = (replace(recipe, **plain, more_threats=()), twin, True)
 
     threat = threat_for_testing(recipe, training)
     victims, results = {}, {}

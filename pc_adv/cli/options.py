@@ -75,7 +75,7 @@ class CloudData(DataFlags):
     def threat_for(
         self, attack: "pc_adv.Attack | None", threat: "pc_adv.Threat", examples: "pc_adv.Examples"
     ) -> "pc_adv.Threat":
-        from pc_adv.clouds.attacks.point_count import AddedPoints, DroppedPoints, usual_count
+        from pc_adv.clouds.threats.point_count import AddedPoints, DroppedPoints, usual_count
 
         count, wanted = self.count or usual_count(examples.shape[0]), attack and attack.threats
         if wanted in (DroppedPoints, AddedPoints) and threat.name in ("linf", "l2"):

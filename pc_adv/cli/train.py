@@ -16,8 +16,8 @@ from pc_adv.commands import options
 from pc_adv.commands.training import FROM_RECIPE, Request, TrainingFlags
 from pc_adv.support.errors import InputError
 
-_BACKBONES = "pointnet (the default), deepsets or dss, with any pooling; or pointnet-tnet, pointnet2 or gvg."
-_POOLINGS = "deepsym (the default), max, sum, median, att, att-gate, pma, fspool, softpool or module:Class."
+_BACKBONES = "pointnet (the default), deepsets or dss, with any pooling; or boxes, pointnet-tnet, pointnet2 or gvg."
+_POOLINGS = "deepsym (the default), max, sum, median, att, att-gate, pma, fspool, softpool, box or module:Class."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +61,7 @@ class CloudTraining(TrainingFlags):
         from pc_adv.cli import demo
         from pc_adv.clouds.fitting import splits_for
         from pc_adv.clouds.training.architecture import build_classifier, choose_architecture
+        from pc_adv.clouds.training.recipes import ARCHITECTURES
 
         stored, model, is_demo = request.stored, request.start, self.data is None
         devices = nullcontext() if is_demo else backend.distribution_scope()
@@ -73,7 +74,7 @@ class CloudTraining(TrainingFlags):
             fixed_points, columns = cloud_shape(model)
             points = fixed_points or points or (None if Path(str(self.data)).is_file() else model.spec.points)
         else:
-            usual = demo.ARCHITECTURE if is_demo else stored.get("model", {})
+            usual = demo.ARCHITECTURE if is_demo else stored.get("model", ARCHITECTURES.get(request.recipe, {}))
             chosen = _parse_options(self.pooling_options)
             architecture = choose_architecture(usual, self.backbone, self.pooling, chosen, **self.sizes)
             build_classifier(architecture, classes=2, points=2, seed=0)  # A wrong name should not wait for a download.

@@ -1,5 +1,6 @@
 """What the shared commands know of clouds, and the audit of a cloud classifier."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,15 +10,17 @@ from matplotlib.figure import Figure
 from pc_adv.auditing.domains import Domain, OtherThreats
 from pc_adv.auditing.outcome import Audit
 from pc_adv.auditing.run import run_audit
-from pc_adv.auditing.suites import Suite
+from pc_adv.auditing.suites import Stage, Suite
 from pc_adv.clouds.attacks.carlini_wagner import CarliniWagner
 from pc_adv.clouds.attacks.patches import Patches
-from pc_adv.clouds.attacks.point_count import AddedPoints, AddPoints, DroppedPoints, DropPoints, usual_count
+from pc_adv.clouds.attacks.point_count import AddPoints, DropPatches, DropPoints
 from pc_adv.clouds.data.frames import typical_radius
 from pc_adv.clouds.data.published import CLASS_ORDERS
 from pc_adv.clouds.fitting import bridges, coordinate_ball, load_for, radius_for
 from pc_adv.clouds.loading import load_victim
-from pc_adv.clouds.pictures import Row, attack_figure
+from pc_adv.clouds.pictures import Row, attack_figure, gallery
+from pc_adv.clouds.threats.catalogue import THREATS
+from pc_adv.clouds.threats.point_count import AddedPoints, DroppedPoints, usual_count
 from pc_adv.data.examples import Examples
 from pc_adv.results.pictures import attack_title
 from pc_adv.threats.balls import NormBall
@@ -25,12 +28,19 @@ from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import AnyModel, Victim, as_victim
 
 
-def _other_threats(victim: Victim, shape: tuple[int, ...], ball: NormBall, quick: bool) -> OtherThreats:
+def _other_threats(victim: Victim, shape: tuple[int, ...], ball: Threat, quick: bool) -> OtherThreats:
+    if not isinstance(ball, NormBall):
+        return {}
     count = usual_count(shape[0])
     threats: OtherThreats = {"drop": (DropPoints(steps=5 if quick else 10), DroppedPoints(count))}
     if not victim.spec.fixed_length:
         threats["add"] = AddPoints(steps=10 if quick else 50), AddedPoints(count, ball.even_share(3 * shape[0]))
     return threats if shape[0] > 1 else {}
+
+
+def _own_stages(is_full: bool) -> list[Stage]:
+    attacks = [DropPoints(), DropPatches(queries=100), *[DropPoints(steps=50), DropPatches()] * is_full]
+    return [Stage(own, when=lambda _, threat: isinstance(threat, DroppedPoints)) for own in attacks]
 
 
 def _explain(settings: dict[str, Any]) -> str:
@@ -54,13 +64,16 @@ def _figure(clean: Examples, clouds: np.ndarray, answers: np.ndarray, settings: 
 
 CLOUDS = Domain(
     batch_size=32,
-    attacks={"patches": Patches(), "cw": CarliniWagner(), "drop": DropPoints(), "add": AddPoints()},
+    threats=THREATS,
+    attacks={own.name: own for own in (Patches(), CarliniWagner(), DropPoints(), DropPatches(), AddPoints())},
     region_search=Patches,
     backward_passes=("smooth",),
     apgd_targets=3,  # Each costs more than on an image, and further ones rarely break a cloud.
     explain=_explain,
     usual_mistakes="which axis is vertical (`up`), whether the clouds are centred and scaled (`rescale`)",
     figure=_figure,
+    gallery=gallery,
+    own_stages=_own_stages,
     load_victim=load_victim,
     training_data=partial(load_for, split="train", insist=True),
     shipped_surrogates=("robust", "pointnet"),
@@ -76,12 +89,15 @@ def get_suite(name: str = "standard") -> Suite:
     return CLOUDS.suite(name)
 
 
-def audit(model: AnyModel, examples: Examples, threat: Threat | None = None, **options: Any) -> Audit:
+def audit(
+    model: AnyModel, examples: Examples, threat: Threat | Sequence[Threat] | None = None, **options: Any
+) -> Audit:
     """Run a suite of attacks, keep the worst case for each cloud, and check whether to believe the result.
 
     Args:
         model: A victim, or anything that `Victim` takes.
-        threat: By default each coordinate may move by 0.05 of the typical cloud's radius.
+        threat: By default each coordinate may move by 0.05 of the typical cloud's radius. A list of
+            threats gives a `Profile`.
 
     Keyword Args:
         quick (bool): Run the quick suite, which has fewer and shorter attacks than the standard one.
@@ -95,6 +111,7 @@ def audit(model: AnyModel, examples: Examples, threat: Threat | None = None, **o
         overwrite (bool): Replace a result that is already in `out`.
         shard (str): "I/N" audits and returns that share alone, and leaves it in `out` for the `merge` command.
     """
-    threat = threat or coordinate_ball("inf", radius_for(examples, None), examples.shape[-1])
+    if threat is None:
+        threat = coordinate_ball("inf", radius_for(examples, None), examples.shape[-1])
     examples = examples.noting(typical_radius=typical_radius(examples))
     return run_audit(CLOUDS, as_victim(model), examples, threat, **options)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pc_adv.auditing.domains import Panel
 from pc_adv.data.examples import Examples
 from pc_adv.results.descriptions import answer_name
 from pc_adv.results.pictures import CLEAN, FOOLED, HELD, class_caption
@@ -43,13 +45,26 @@ def attack_figure(clean: Examples, attacked: Sequence[Row], title: str) -> Figur
             held = label == clean.labels[column]
             colour = CLEAN if row is rows[0] else HELD if held else FOOLED
             caption = name if row is rows[0] else f"still {name}" if held else f"fooled: {name}"
-            axes.set_title(caption, color=colour, fontsize=10, parse_math=False)
-            x, y, nearness = _view(row.clouds[column], rows[0].clouds[column])
-            axes.scatter(x, y, s=min(8, 2500 / len(x)) * (1 + 0.6 * nearness.clip(-1, 1)), color=colour, linewidths=0)
-            if not row.upsampled:
-                _mark_count_change(axes, row.clouds[column], rows[0].clouds[column])
-            axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), xticks=[], yticks=[], aspect="equal", frame_on=False)
+            _draw(axes, Panel(rows[0].clouds[column], row.clouds[column], caption, colour), marks=not row.upsampled)
     return figure
+
+
+def gallery(panels: Sequence[Panel], settings: dict[str, Any]) -> Figure:
+    """One row of clouds."""
+    figure = Figure(figsize=(1.3 * max(len(panels), 6), 1.7), layout="constrained")
+    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        _draw(axes, panel._replace(caption=printable(panel.caption)[:20]), marks=panel.colour != CLEAN, scale=0.5)
+    return figure
+
+
+def _draw(axes: Axes, panel: Panel, *, marks: bool, scale: float = 1.0) -> None:
+    axes.set_title(panel.caption, color=panel.colour, fontsize=8 + 2 * scale, parse_math=False)
+    x, y, nearness = _view(panel.shown, panel.clean)
+    sizes = scale * min(8, 2500 / len(x)) * (1 + 0.6 * nearness.clip(-1, 1))
+    axes.scatter(x, y, s=sizes, color=panel.colour, linewidths=0)
+    if marks:
+        _mark_count_change(axes, panel.shown, panel.clean)
+    axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), xticks=[], yticks=[], aspect="equal", frame_on=False)
 
 
 def _mark_count_change(axes: Axes, cloud: np.ndarray, clean: np.ndarray) -> None:

@@ -20,8 +20,8 @@ from pc_adv.support.terminal import log
 
 ATTACKS_HELP = (
     "With gradients: pgd, fgsm, bim, mim, apgd, apgd-t, annealed, smooth, straight-through. With scores only: spsa, "
-    "nes, evolution, simba, random. For clouds: patches, cw (in L2), drop, add. For images: square, capsattack, vote. "
-    "Your own: module:Class."
+    "nes, evolution, simba, random. For physical threats: guided-pgd, guided. For clouds: patches, cw (in L2), drop, "
+    "drop-patches, add. For images: square, capsattack, vote, lasting. Your own: module:Class."
 )
 COMPARISON_FILE = "comparison.json"
 _GATE = "End with status 1 unless the {} accuracy's 95% interval lies at or above this"
@@ -130,6 +130,8 @@ def compare(
 
     arguments, audits, reports = flags.arguments() | problem.arguments | {"command": context.obj}, {}, []
     for number, (name, case) in enumerate(problem.load(models).items(), 1):
+        if not any(threat.is_worst_case for threat in case.threats):
+            raise InputError("A comparison needs a worst-case threat. Give one beside the corruptions.")
         log.info(f"Auditing {name}.")
         folder = files.path / f"{number}-{_stem(name)}"
         audits[name] = run_audit(flags.program.domain, *case, name=name, out=folder, reuse=True, **arguments)
@@ -152,7 +154,8 @@ def report_audit(program: Program, found: "pc_adv.Audit", out: Path | None, shar
     if as_json:
         display.print_json(found.summary() | ({"shard": shard} if shard else {"report": str(out / REPORT_FILE)}))
     else:
-        display.print_audit(found.summary())
+        summary = found.summary()
+        (display.print_profile if "threats" in summary else display.print_audit)(summary)
         display.print_line(shard_note(program, out, shard) if shard else f"Report: {out / REPORT_FILE}")
     _enforce({"The model": found})
 

@@ -17,7 +17,7 @@ def models(program: Program, as_json: options.Json = False) -> None:
     """List the checkpoints that ship with this program."""
 
     def row(name: str, card: dict[str, Any]) -> list[str]:
-        clean, *attacked = (headline(card, kind) for kind in ("clean", "pgd", "audit"))
+        clean, *attacked = (headline(card, kind) for kind in ("clean", "pgd", "audit", "certified"))
         threat = card.get("pgd_threat", {}).get("words", "")
         return [name, card["data"]["name"], clean or "Not a classifier", *attacked, threat]
 
@@ -25,7 +25,9 @@ def models(program: Program, as_json: options.Json = False) -> None:
     if as_json:
         display.print_json({"models": [{"name": name, **card} for name, card in cards.items()]})
         return
-    display.print_table(["Name", "Data", "Clean", "PGD-200", "Audit", "Threat"], map(row, cards, cards.values()))
+    display.print_table(
+        ["Name", "Data", "Clean", "PGD-200", "Audit", "Proven", "Threat"], map(row, cards, cards.values())
+    )
     for terms in dict.fromkeys(card["terms"] for card in cards.values()):
         display.print_line(terms)
 

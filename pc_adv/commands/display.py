@@ -82,7 +82,7 @@ def print_accuracies(summaries: dict[str, dict[str, Any]]) -> None:
     if attack := settings["attack"]:
         threat = settings["threat"]["words"]
         print_line(f"Attack: {describe_attack(attack)}, {threat}. A stronger attack may find more.")
-    if "certified_accuracy" in first:
+    if "certified_accuracy" in first and attacked == first["examples"]:
         proven, holding = (round(attacked * first[f"{kind}_accuracy"]) for kind in ("certified", "robust"))
         print_line(f"Proven: {proven:,}. Wrong or broken: {attacked - holding:,}. Undecided: {holding - proven:,}.")
     for remark in remarks_on(first):
@@ -113,9 +113,7 @@ def print_audit(summary: dict[str, Any]) -> None:
         print_line(with_flags(f"{count} of the suite's attacks did not run. {reason}"))
     for row in summary["other_threats"]:
         print_line(f"With {row['threat']} instead: {_accuracy(row, 'robust')}.")
-    for warning in summary["warnings"]:
-        print_line("")
-        print_line(with_flags("Warning, {code}: {message} {evidence} {remedy}".format(**warning)))
+    _print_warnings(summary)
     settings, is_weak = summary["settings"], any(warning["weakens_result"] for warning in summary["warnings"])
     print_line("")
     for remark in remarks_on(summary):
@@ -126,6 +124,50 @@ def print_audit(summary: dict[str, Any]) -> None:
         f"At most {_accuracy(summary, 'robust')} of {summary['examples']:,} examples of {settings['data']['name']} "
         f"hold at {settings['threat']['words']}. That is {'weak evidence' if is_weak else 'no guarantee'}."
     )
+
+
+def _print_warnings(summary: dict[str, Any]) -> None:
+    for warning in summary["warnings"]:
+        print_line("")
+        print_line(with_flags("Warning, {code}: {message} {evidence} {remedy}".format(**warning)))
+
+
+def print_profile(summary: dict[str, Any]) -> None:
+    """A row for each threat, with worst and average cases in columns of their own."""
+
+    def cells(row: dict[str, Any]) -> list[str]:
+        proven, figure = (
+            f"{row['certified_accuracy']:.1%}" if "certified_accuracy" in row else "",
+            _accuracy(row, "robust"),
+        )
+        return [row["words"], proven, *((figure, "") if row["is_worst_case"] else ("", figure))]
+
+    rows = summary["threats"]
+    print_table(["Threat", "Proven", "Worst case, at most", "Average case"], map(cells, rows))
+    for row in rows:
+        for other in row.get("other_threats", ()) if row["name"] not in ("linf", "l2") else ():
+            print_line(f"With {other['threat']} instead: {_accuracy(other, 'robust')}.")
+        if "corruptions" in row:
+            print_line("")
+            header = [
+                "Corruption",
+                "Average case",
+                *(f"Level {own + 1}" for own in range(len(row["corruptions"][0]["levels"]))),
+            ]
+            print_table(
+                header,
+                ([own["name"], *map("{:.1%}".format, [own["accuracy"], *own["levels"]])] for own in row["corruptions"]),
+            )
+        if "mce" in row:
+            print_line(f"Its errors are about {row['mce']:.2f} times the published baseline's (mCE).")
+    _print_warnings(summary)
+    print_line("")
+    for remark in remarks_on(summary):
+        print_line(remark)
+    sample = f"{summary['examples']:,} examples of {summary['settings']['data']['name']}"
+    print_line(f"Of {sample}, {_accuracy(summary, 'clean')} are right without any change.")
+    if summary["is_worst_case"]:
+        print_line(f"At most {_accuracy(summary, 'robust')} survive each of the worst-case threats.")
 
 
 def print_comparison(comparison: dict[str, Any]) -> None:
@@ -146,6 +188,14 @@ def print_comparison(comparison: dict[str, Any]) -> None:
     print_line("")
     header = ["Points", "Clean (95% interval)", "Robust (95% interval)", "p", "Under attack"]
     print_table(header, map(cells, comparison["pairs"]))
+    for is_worst, title in ((True, "Worst case, at most"), (False, "Average case")):
+        columns = [[own for own in row.get("threats", ()) if own["is_worst_case"] == is_worst] for row in models]
+        if columns[0]:
+            print_line("")
+            by_threat = (
+                [own[0]["words"], *(_accuracy(one, "robust") for one in own)] for own in zip(*columns, strict=True)
+            )
+            print_table([title, *letters.values()], by_threat)
     print_line(f"All were audited on the same {models[0]['examples']:,} examples, at {models[0]['threat']}.")
     for letter, row in zip(letters.values(), models, strict=True):
         if row["weaknesses"]:

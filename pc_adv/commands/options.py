@@ -17,6 +17,10 @@ from pc_adv.support.files import read_names, refuse_to_replace
 
 _FOREIGN = "For someone else's model: "
 _BALLS = {"linf": "inf", "l2": "2"}
+_THREATS_HELP = (
+    "linf (the default), l2:SIZE, corruptions, all, or your own as module:Class. For clouds also add, drop, rotation, "
+    "occlusion and lidar; for signs sticker, shadow and affine. Repeat it for several."
+)
 MODEL_HELP = (
     "A shipped name, a run folder, a .keras, .h5, .onnx, .tflite, .pt2 or TorchScript file, a SavedModel, a TF Serving "
     "URL, or module:name for a PyTorch module, its class or a function."
@@ -116,14 +120,19 @@ class Size(NamedTuple):
         return self.amount * (model_span / (1 if self.counts_levels else data_span))
 
 
+class Ball(NamedTuple):
+    """A norm ball as it was typed. Its units, and its size if none was given, depend on the model and the data."""
+
+    norm: str | None
+    size: Size | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class ThreatFlags:
     """What the attacker may do."""
 
-    threat: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME[:SIZE]", help="linf (the default), l2:SIZE, or your own as module:Class."),
-    ] = None
+    program: Program
+    threat: Annotated[list[str] | None, typer.Option(metavar="NAME[:SIZE]", help=_THREATS_HELP)] = None
     epsilon: Annotated[
         str | None,
         typer.Option(
@@ -134,23 +143,52 @@ class ThreatFlags:
     ] = None
     norm: Annotated[str | None, typer.Option(help="inf or 2: the same as --threat linf or l2.")] = None
 
-    def read(self) -> tuple[str | None, Size | None, "pc_adv.Threat | None"]:
-        """The ball's norm and its size, where they were given, or else the user's own threat."""
+    def read(self) -> list["Ball | pc_adv.Threat"]:
+        """Each threat once. Among several, `--epsilon` sizes the L-infinity ball."""
+        if self.threat and self.norm:
+            raise InputError("Give --threat or --norm, not both.")
+        if not self.threat:
+            return [Ball(self.norm and self.norm.lower(), _size("--epsilon", self.epsilon))]
+        everything, texts = ["linf", *self.program.domain.threats], [own.strip() for own in self.threat]
+        named = {re.split("[:#]", text.lower())[0].strip() for text in texts}  # Its own size wins over that of "all".
+        rest = [name for name in everything if name not in named]
+        texts = [own for text in texts for own in (rest if text.lower() == "all" else [text])]
+        sized = [len(texts) == 1 or text.lower() == "linf" for text in texts]
+        if self.epsilon and not any(sized):
+            raise InputError("With several threats, write each as NAME:SIZE, and leave out --epsilon.")
+        return list(
+            dict.fromkeys(
+                self._one(text, self.epsilon if own else None) for text, own in zip(texts, sized, strict=True)
+            )
+        )
+
+    def _one(self, whole: str, epsilon: str | None) -> "Ball | pc_adv.Threat":
         from pc_adv.support.plugins import build_plugin
 
-        if len(self.threat or ()) + bool(self.norm) > 1:
-            raise InputError("Give one --threat or --norm at a time.")
-        text, _, settings = (self.threat or [""])[0].strip().partition("#")
-        name, typed = found.groups() if (found := re.fullmatch(r"(.+):\s*([-+\d.][^:]*)", text)) else (text, None)
-        if typed and self.epsilon:
+        text, _, settings = whole.partition("#")
+        name, typed = found.groups() if (found := re.fullmatch(r"(.+?)\s*:\s*([-+\d.][^:]*)", text)) else (text, None)
+        if typed and epsilon:
             raise InputError(f"--threat {text} has its size already. Leave out --epsilon.")
-        amount = parse_amount("--epsilon", typed := typed or self.epsilon)
-        size = None if amount is None else Size(amount, re.search(r"/\s*255\s*$", str(typed)) is not None)
+        size, named = (
+            _size("--epsilon" if epsilon else f"The size of {name}", typed or epsilon),
+            self.program.domain.threats,
+        )
         if ":" in name:
-            return None, None, build_plugin(f"{name}#{settings}", pc_adv.Threat, **given(epsilon=amount))
-        if self.threat and (name.lower() not in _BALLS or settings or (name.lower() == "l2" and size is None)):
-            raise InputError(f"--threat must be linf, linf:SIZE, l2:SIZE or module:Class, not {self.threat[0]!r}.")
-        return _BALLS.get(name.lower(), self.norm and self.norm.lower()), size, None
+            return build_plugin(f"{name}#{settings}", pc_adv.Threat, **given(epsilon=size and size.amount))
+        if name.lower() in _BALLS and not settings and (size or name.lower() != "l2"):
+            return Ball(_BALLS[name.lower()], size)
+        if name.lower() not in named:
+            choices = ", ".join(["linf", "linf:SIZE", "l2:SIZE", *named, "all"])
+            raise InputError(f"--threat must be {choices} or module:Class, not {whole!r}.")
+        threat = build_plugin(f"{name}#{settings}", pc_adv.Threat, named)
+        if size and (threat := threat.resized(size.amount)).amount != size.amount:
+            raise InputError(f"The size of {name} is a whole number, not {typed or epsilon}.")
+        return threat
+
+
+def _size(flag: str, typed: str | None) -> Size | None:
+    amount = parse_amount(flag, typed)
+    return None if amount is None else Size(amount, re.search(r"/\s*255\s*$", str(typed)) is not None)
 
 
 def parse_amount(flag: str, text: str | None) -> float | None:

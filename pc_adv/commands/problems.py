@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -13,7 +13,7 @@ import typer
 
 import pc_adv
 from pc_adv.commands import options
-from pc_adv.commands.options import ModelFlags, Size, ThreatFlags
+from pc_adv.commands.options import Ball, ModelFlags, Size, ThreatFlags
 from pc_adv.results.checkpoints import WEIGHTS_FILE, read_card
 from pc_adv.support.terminal import log
 
@@ -46,7 +46,7 @@ class DataFlags(ABC):
 class Case(NamedTuple):
     victim: "pc_adv.Victim"
     examples: "pc_adv.Examples"
-    threat: "pc_adv.Threat"
+    threats: list["pc_adv.Threat"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +80,7 @@ class Problem:
         from pc_adv.backend.environment import announce_device
         from pc_adv.support.plugins import build_plugin
 
-        norm, size, own = self.threat_flags.read()
+        asked = self.threat_flags.read()
         defence, cases = self.defence and build_plugin(self.defence, pc_adv.Defence), {}
         for name, victim in self.described.open_each(models, spare_shipped=False).items():
             victim = victim.searching_in(self.precision.lower())
@@ -90,8 +90,9 @@ class Problem:
             if defence:  # Only now, when the model's bounds are known.
                 victim = defence.around(victim).oblivious() if self.oblivious else defence.around(victim)
             examples = without_training_data(_card_holder(name), examples)
-            threat = own or self.test_data.ball(victim, examples, norm or "inf", size)
-            cases[name] = Case(victim, examples, self.test_data.threat_for(attack, threat, examples))
+            ball = partial(self.test_data.ball, victim, examples)
+            threats = [ball(own.norm or "inf", own.size) if isinstance(own, Ball) else own for own in asked]
+            cases[name] = Case(victim, examples, [self.test_data.threat_for(attack, own, examples) for own in threats])
         announce_device()
         common, positions = reduce(np.intersect1d, (case.examples.indices for case in cases.values())), None
         for name, case in cases.items():

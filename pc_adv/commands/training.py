@@ -11,7 +11,7 @@ import typer
 
 import pc_adv
 from pc_adv.commands import display, options, runner
-from pc_adv.commands.options import ModelFlags, Size, ThreatFlags
+from pc_adv.commands.options import Ball, ModelFlags, Size, ThreatFlags
 from pc_adv.commands.program import Program
 from pc_adv.results.checkpoints import CARD_FILE, SETTINGS_FILE
 from pc_adv.support.errors import InputError
@@ -78,7 +78,7 @@ def train(
     recipe: Annotated[
         str | None,
         typer.Option(
-            help="fast (the default), paper, tune (the default with --from) or a run's settings.json. "
+            help="fast (the default), paper, certified, tune (the default with --from) or a run's settings.json. "
             "For clouds also long, plain, growing and sprint."
         ),
     ] = None,
@@ -112,13 +112,22 @@ def train(
     from pc_adv.training.settings import read_settings
 
     scope = backend.distribution_scope() if start else nullcontext()  # Before any other operation.
-    stored, (norm, size, threat) = read_settings(recipe, own.recipes()), threat_flags.read()
+    stored, threats = read_settings(recipe, own.recipes()), threat_flags.read()
+    balls, others = (
+        [own for own in threats if isinstance(own, Ball)],
+        [own for own in threats if not isinstance(own, Ball)],
+    )
+    if len(balls) > 1:
+        raise InputError("Training takes one norm ball, beside any other threats.")
+    norm, size = balls[0] if balls else (None, None)
     if "from" in stored.get("model", {}) and not start:
         raise InputError(f"{recipe} fine-tuned a model, of which it stores only the hash. Name that model with --from.")
     with scope:
         victim = described.open(start) if start else None
     changes = options.given(**vars(changed) | {"precision": changed.precision and changed.precision.lower()})
-    changes |= options.given(norm=norm, threat=threat)
+    changes |= options.given(norm=norm)
+    if threat_flags.threat:
+        changes |= {"threat": None if balls else others.pop(0), "more_threats": tuple(others)}
     where = {"limit": limit, "out": out, "overwrite": overwrite}
     request = Request(recipe, stored, changes, size, victim, where, as_json)
     if arguments := own.prepare(request):

@@ -13,6 +13,7 @@ from pc_adv.results.result import NO_ANSWER
 from pc_adv.support.errors import InputError, NoGradientError
 from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
+from pc_adv.threats.guided import GuidedThreat
 from pc_adv.victims.victim import Victim
 
 _EXAMPLES = 16
@@ -84,7 +85,7 @@ def inspect(
 def gradient_faults(task: Task, straight_through: bool = False) -> np.ndarray:
     """`[2, batch]`: whose gradient by the threat's parameters is zero throughout, and whose holds NaN or infinity."""
     # Another threat's gradient may well vanish where it changes nothing, and its attacks start elsewhere.
-    is_own = task.threat.is_continuous and not isinstance(task.threat, NormBall)
+    is_own = task.threat.is_continuous and not isinstance(task.threat, NormBall | GuidedThreat)
     try:
         by_inputs = _gradient(task, straight_through)
         gradient = task.gradient(task.random_start(), straight_through=straight_through) if is_own else by_inputs

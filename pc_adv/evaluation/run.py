@@ -14,6 +14,7 @@ from pc_adv.attacks.running import adaptive_attacks, attack_in_turn, classify, m
 from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.batches import as_arrays, make_plan, measured, result_of
+from pc_adv.evaluation.corruptions import corrupted_predictions
 from pc_adv.evaluation.inspection import Inspection, inspect
 from pc_adv.evaluation.readings import settled
 from pc_adv.evaluation.rounding import rounded_predictions
@@ -22,6 +23,7 @@ from pc_adv.results.result import ADVERSARIAL_FILE, CERTIFIED_FILE, RESULT_FILE,
 from pc_adv.results.result_folders import ResultFolder
 from pc_adv.support.errors import InputError
 from pc_adv.threats.base import Threat
+from pc_adv.threats.corruptions import Corruptions
 from pc_adv.victims.victim import AnyModel, Victim, as_victim
 
 QUICKEST = replace(ANNEALED, steps=10)
@@ -42,7 +44,7 @@ def evaluate(
     fallbacks: Sequence[Attack] = (SPSA(),),
     prove: bool = False,
 ) -> Result:
-    """Classify every example and, given an attack and a threat, attack it.
+    """Classify every example and, given an attack and a threat, attack it. Corruptions need no attack.
 
     First it settles how the data meets the model, and checks the model and its gradients. One that turns out to be
     random is attacked with averaged gradients, and judged by a vote. A defended one also meets the adaptive attacks
@@ -59,7 +61,10 @@ def evaluate(
         prove: Certify each example first, and attack only the others. That is what `certify` does.
     """
     require_victim(victim)
-    if (attack is None) != (threat is None):
+    if isinstance(threat, Corruptions):
+        if attack or prove or goal:
+            raise InputError("Corruptions come by chance, so they take no `attack`, no `target` and no proof.")
+    elif (attack is None) != (threat is None):
         raise InputError("An attack and a threat go together: give both, or neither for clean accuracy.")
     folder, share = None if out is None else ResultFolder(out), Shard.parse(shard) if shard else None
     if folder:
@@ -67,6 +72,7 @@ def evaluate(
             RESULT_FILE, *[ADVERSARIAL_FILE] * bool(attack), *[CERTIFIED_FILE] * prove, overwrite=overwrite
         )
     victim, examples = settled(victim, examples)
+    threat = threat.fitted_to(victim, examples) if isinstance(threat, Threat) else threat
     if prove and threat:
         proven(victim, threat, examples.inputs(slice(1)), examples.labels[:1])  # It refuses now, if at all.
     checks_gradients = bool(attack and attack.needs_gradient and not victim.abilities.is_ours)
@@ -78,6 +84,8 @@ def evaluate(
     def measure(batch: Examples) -> Arrays:
         if threat is None:
             return {"clean_predictions": classify(victim, batch.inputs(), batch.labels)}
+        if isinstance(threat, Corruptions):
+            return corrupted_predictions(victim, threat, seed, batch)
         task, clean = make_task(victim, threat, batch.inputs(), batch.labels, goal, seed, batch.indices)
         proofs = {"certified": proven(victim, threat, task.inputs, task.labels)} if prove else {}
         outcome = attack_in_turn(attacks, victim, task, clean, proven=proofs.get("certified", False))
@@ -87,6 +95,8 @@ def evaluate(
     described = (first | {"then": then} if then else first) or None
     settings: dict[str, Any] = {"threat": threat and threat.describe(), "attack": described, "seed": seed}
     settings |= {"goal": goal.describe(victim)} if goal and attack else {}
+    if isinstance(threat, Corruptions) and examples.name in threat.baselines:
+        settings["baseline"] = dict(threat.baselines[examples.name])
     plan = make_plan(
         "certify" if prove else "evaluate", victim, examples, settings, batch_size, hides_gradients=is_blind
     )
@@ -95,7 +105,7 @@ def evaluate(
 
 
 def certify(model: AnyModel, examples: Examples, threat: Threat, attack: Attack = QUICKEST, **options: Any) -> Result:
-    """Prove for each example, if that can be done, that nothing within an L-infinity or L2 ball changes its answer.
+    """Prove for each example, if that can be done, that nothing within the threat changes its answer.
 
     The result's `certified` says which are proven. `attack` runs on the others, and those that it cannot break are
     undecided. The other arguments are those of `evaluate`. A model that cannot be bounded raises `InputError`.

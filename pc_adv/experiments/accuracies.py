@@ -21,7 +21,7 @@ from pc_adv.experiments.job import Job
 from pc_adv.experiments.store import StoredModel
 from pc_adv.experiments.study import precision_note
 from pc_adv.experiments.tables import Table, beside_paper, paired, percent
-from pc_adv.pooling.registry import POOLINGS
+from pc_adv.pooling.registry import PAPER_POOLINGS
 from pc_adv.results.intervals import interval_of
 from pc_adv.results.pictures import CLEAN, HELD
 from pc_adv.results.records import Records
@@ -58,7 +58,7 @@ class Grid:
     way: str
     paper: Mapping[str, Sequence[float | None]]
     paper_note: str
-    poolings: Sequence[str] = tuple(POOLINGS)
+    poolings: Sequence[str] = PAPER_POOLINGS
     backbones: Sequence[str] = ("pointnet",)
 
     def measure(self, job: Job) -> Records:
@@ -142,7 +142,7 @@ class OtherAttacks:
     """Table 4: Table 3's PointNets under three white-box and three black-box attacks."""
 
     def measure(self, job: Job) -> Records:
-        bench, (clouds, steps, queries, bred) = Bench(job, "main", tuple(POOLINGS)), _TABLE_4_BUDGETS[job.budget]
+        bench, (clouds, steps, queries, bred) = Bench(job, "main", PAPER_POOLINGS), _TABLE_4_BUDGETS[job.budget]
         sample = bench.sample(clouds)
         passes: dict[Attack, int] = {FGSM(): 1, BIM(steps=steps): steps, MIM(steps=steps): steps}
         passes |= {SPSA(queries=queries): queries, NES(queries=queries): queries, Evolution(queries=bred): bred}
@@ -151,7 +151,7 @@ class OtherAttacks:
 
     def tables(self, records: Records) -> list[Table]:
         rows, attacks, count = [], records.settings["attacks"], records.settings["clouds"]["examples"]
-        for pooling in poolings_in(records, tuple(POOLINGS)):
+        for pooling in poolings_in(records, PAPER_POOLINGS):
             ours = (percent(_figure(records, pooling, attack, "robust_accuracy")) for attack in _ATTACKS)
             cells = beside_paper(ours, published.TABLE_4.get(pooling, (None,) * len(_ATTACKS)))
             rows.append([title_of(pooling), percent(_figure(records, pooling, "fgsm", "unattacked")), *cells])

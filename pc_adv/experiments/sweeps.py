@@ -15,7 +15,7 @@ from pc_adv.experiments.job import Job
 from pc_adv.experiments.store import StoredModel
 from pc_adv.experiments.study import precision_note, without_stopping
 from pc_adv.experiments.tables import Table
-from pc_adv.pooling.registry import POOLINGS
+from pc_adv.pooling.registry import PAPER_POOLINGS
 from pc_adv.results.records import Records
 from pc_adv.results.result import Result
 from pc_adv.support.terminal import printable
@@ -74,7 +74,7 @@ class Sweep:
     method: str
     paper: str = _PGD_20
     passes: Callable[[Sequence[float]], float] = max
-    poolings: Sequence[str] = tuple(POOLINGS)
+    poolings: Sequence[str] = PAPER_POOLINGS
     listed: Sequence[float] | None = None
     scale: str = "linear"
 

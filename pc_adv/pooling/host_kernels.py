@@ -8,8 +8,6 @@ of its row's largest magnitude, and never fewer than 17. Values closer than that
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import numpy as np
 from keras import ops
@@ -17,17 +15,12 @@ from scipy.sparse import csr_array
 
 from pc_adv import backend
 from pc_adv.backend import Tensor, Tensors
-from pc_adv.support import processor
+from pc_adv.support.processor import in_threads
 
 _VALUES_PER_BLOCK = 1 << 18  # Its keys and results stay in cache.
 _BLOCKS_PER_PIECE = 4  # Up to here the array is one of an attack's pieces, and the other cores have their own.
 _MOST_POINTS_IN_32_BITS = 1 << 14
 _ALIGNMENT = 64  # TensorFlow copies a result that is not aligned to this.
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(processor.core_count())
 
 
 def _empty(shape: tuple[int, ...], dtype: type[np.generic]) -> np.ndarray:
@@ -40,9 +33,7 @@ def _in_blocks(function: Callable[..., None], *arrays: np.ndarray) -> None:
     """Run `function` on blocks of the arrays' rows. It writes its results in place."""
     tables = [array.reshape(-1, array.shape[-1]) for array in arrays]
     step = max(1, _VALUES_PER_BLOCK // tables[0].shape[1])
-    starts = range(0, len(tables[0]), step)
-    each = map if len(starts) <= _BLOCKS_PER_PIECE else _threads().map
-    list(each(lambda start: function(*(table[start : start + step] for table in tables)), starts))
+    in_threads(lambda own: function(*(table[own] for table in tables)), len(tables[0]), step, alone=_BLOCKS_PER_PIECE)
 
 
 def _keys(values: np.ndarray, scratch: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:

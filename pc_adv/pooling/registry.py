@@ -18,7 +18,9 @@ POOLINGS: dict[str, type[keras.layers.Layer]] = {
     "fspool": pooling.FSPooling,
     "softpool": pooling.SoftPooling,
     "deepsym": pooling.DeepSymPooling,
+    "box": pooling.BoxPooling,
 }
+PAPER_POOLINGS = tuple(name for name in POOLINGS if name != "box")
 
 
 def make_pooling(name: str, points: int, options: dict[str, Any] | None = None) -> keras.layers.Layer:

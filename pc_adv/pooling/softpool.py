@@ -9,9 +9,13 @@ from keras import ops
 
 from pc_adv.backend import Tensor
 from pc_adv.backend.smoothing import shares_near
+from pc_adv.certification import own_rules
+from pc_adv.certification.intervals import Bounds
+from pc_adv.certification.own_rules import Recounted
 from pc_adv.pooling.base import Pooling
 from pc_adv.pooling.feature_map import FastPooling
-from pc_adv.support.errors import require_count
+from pc_adv.pooling.ranks import sort_channels
+from pc_adv.support.errors import NotBoundedError, require_count
 
 
 @keras.saving.register_keras_serializable("pc_adv")
@@ -57,12 +61,13 @@ class SoftPooling(Pooling):
 
     def _pool(self, features: Tensor, training: bool, temperature: Tensor | None = None) -> Tensor:
         channels, points = features.shape[-1], ops.shape(features)[1]
-        features = _in_canonical_order(features)
+        inputs, features = features, _in_canonical_order(features)
         kept = min(self.top, points) if isinstance(points, int) else ops.minimum(self.top, points)
         keys = ops.transpose(features, (0, 2, 1))
         _, highest = ops.top_k(keys, kept)
         highest = ops.take(highest, ops.minimum(ops.arange(self.top), points - 1), axis=-1)
         lists = ops.take_along_axis(features, ops.reshape(highest, (-1, channels * self.top, 1)), axis=1)
+        lists = own_rules.declared(lists, inputs, self._list_bounds)
         if temperature is not None:
             # Each place in a list becomes a blend of the points that nearly took it. Through the blend's weights
             # the gradient also tells which points should change places, of which the exact one knows nothing.
@@ -70,8 +75,28 @@ class SoftPooling(Pooling):
             shares = shares_near(picked[..., None], keys[:, :, None], -1, temperature[:, None, None, None])
             blends = ops.matmul(ops.reshape(shares, (-1, channels * self.top, points)), features)
             lists = ops.stop_gradient(lists) + (blends - ops.stop_gradient(blends))
-        mapped = ops.einsum("bci,ciu->bcu", ops.reshape(lists, (-1, channels, self.top * channels)), self.kernel)
-        return ops.relu(self.norm(ops.reshape(mapped, (-1, channels * self.units)) + self.bias, training=training))
+        lists = ops.reshape(lists, (-1, channels, self.top * channels))
+        mapped = ops.concatenate([ops.matmul(lists[:, own], self.kernel[own]) for own in range(channels)], axis=-1)
+        return ops.relu(self.norm(mapped + self.bias, training=training))
+
+    def _list_bounds(self, before: Bounds | Recounted) -> Bounds:
+        """A place in a channel's list goes to one of the points whose own range in that channel meets the place's."""
+        if isinstance(before, Recounted):
+            raise NotBoundedError("SoftPool cannot be bounded under added or dropped points.")
+        is_known = ops.all(ops.isfinite(before.upper - before.lower), axis=(1, 2), keepdims=True)
+        channels, places = before.lower.shape[2], np.minimum(np.arange(self.top), before.lower.shape[1] - 1)
+        low, high = (ops.transpose(side, (0, 2, 1))[:, :, None] for side in (before.lower, before.upper))
+        least, most = (
+            ops.take(sort_channels(side), places, axis=-1)[..., None] for side in (before.lower, before.upper)
+        )
+        may_stand = ops.logical_and(high >= least, low <= most)[..., None]
+        lower, upper = (
+            ops.max(ops.where(may_stand, side[:, None, None], -np.inf), axis=3)
+            for side in (-before.lower, before.upper)
+        )
+        shape = (-1, channels * self.top, channels)
+        lower, upper = (ops.where(is_known, ops.reshape(side, shape), np.inf) for side in (lower, upper))
+        return Bounds(-lower, upper, before.terms)
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[int | None, ...]:
         return input_shape[0], input_shape[-1] * self.units

@@ -49,6 +49,8 @@ def remarks_on(summary: dict[str, Any]) -> list[str]:
         remarks.append(f"The data is read with {', '.join(filter(None, map(reading.get, ('words', 'class_order'))))}.")
     if settings["threat"] and (attacker := describe_attacker(settings["model"])):
         remarks.append(attacker)
+    if (threat := settings["threat"]) and any("norm" not in own for own in threat.get("threats", [threat])):
+        remarks.append("Physical threats are simulated on stored data. Nothing was tried on a real object or sensor.")
     if settings["model"].get("is_random"):
         remarks.append("The model is random, so each label is a vote over several passes.")
     if goal := settings.get("goal"):

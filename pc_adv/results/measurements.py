@@ -6,9 +6,14 @@ from typing import Any
 from pydantic import BaseModel
 
 ROTATED = ", rotated"  # Ends the name of test data that was turned at random.
-PAPER_ATTACK = "PGD-200"
+PAPER_ATTACK, PROOF, AVERAGE = "PGD-200", "proof", "average"
 # By the suite's name, and whether it has a version.
-_HEADLINES = {(None, False): "clean", (PAPER_ATTACK, False): "pgd", ("standard", True): "audit"}
+_HEADLINES = {
+    (None, False): "clean",
+    (PAPER_ATTACK, False): "pgd",
+    ("standard", True): "audit",
+    (PROOF, False): "certified",
+}
 
 
 class Measurement(BaseModel):
@@ -16,7 +21,8 @@ class Measurement(BaseModel):
 
     Attributes:
         threat: Its description. None for clean accuracy.
-        suite: The audit's suite, or the one attack that was run. None for clean accuracy.
+        suite: The audit's suite, the one attack that was run, "proof" for a lower bound, or "average" for the mean
+            under corruptions. None for clean accuracy.
         version: The suite's.
         sample: The test data's `name`, its number of `examples` and, where known, their `sha256`.
         interval: The exact 95% interval.
@@ -58,5 +64,5 @@ def card_figures(measurements: Iterable[Measurement]) -> dict[str, Any]:
 
 
 def headline(card: dict[str, Any], kind: str) -> str:
-    """The card's "clean", "pgd" or "audit" figure with its sample's size; empty if it has none."""
+    """The card's "clean", "pgd", "audit" or "certified" figure with its sample's size; empty if it has none."""
     return f"{card[f'{kind}_accuracy']:.1%} of {card[f'{kind}_examples']:,}" if f"{kind}_accuracy" in card else ""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pc_adv.results.formats import read_json, write_json
-from pc_adv.results.intervals import interval_of
+from pc_adv.results.intervals import interval_of, mean_interval
 from pc_adv.support.errors import InputError
 
 RESULT_FILE = "result.json"
@@ -20,13 +20,14 @@ CleanRows = Callable[[np.ndarray], np.ndarray]  # From ascending positions in a 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """Every array has one entry for each example. The last five are None if they were not measured.
+    """Every array has one entry for each example. The last six are None if they were not measured.
 
     Attributes:
         settings: The model's and the data's hashes, the threat, the attack, the seed, versions and hardware.
         seconds: How long the evaluation took.
         indices: The examples' positions in their data set.
         rounded_predictions: For images, the labels of the adversarial ones after rounding to 8 bits.
+        corrupted_predictions: `[examples, kinds, levels]`, under corruptions.
         certified: Whether it is proven that nothing within the threat changes the right answer.
     """
 
@@ -40,6 +41,7 @@ class Result:
     queries: np.ndarray | None = None
     rounded_predictions: np.ndarray | None = None
     certified: np.ndarray | None = None
+    corrupted_predictions: np.ndarray | None = None
 
     @property
     def clean_accuracy(self) -> float:
@@ -69,7 +71,19 @@ class Result:
                 summary[f"{kind}_interval"] = interval_of(accuracy, count)
         answers = self.clean_predictions if self.adversarial_predictions is None else self.adversarial_predictions
         summary["nan_examples"] = int(np.sum(answers == NO_ANSWER))
-        return {**summary, "seconds": self.seconds, "settings": self.settings}
+        return {**summary, **self._corruptions(), "seconds": self.seconds, "settings": self.settings}
+
+    def _corruptions(self) -> dict[str, Any]:
+        """The mean accuracy, each kind's and, where there is a baseline, the mean ratio of errors to that one's."""
+        if self.corrupted_predictions is None:
+            return {}
+        is_right, kinds = self.corrupted_predictions == self.labels[:, None, None], self.settings["threat"]["kinds"]
+        by_kind = dict(zip(kinds, is_right.mean(axis=0), strict=True))
+        rows = [{"name": name, "accuracy": float(own.mean()), "levels": own.tolist()} for name, own in by_kind.items()]
+        figures = {"mean_accuracy": float(is_right.mean()), "mean_interval": mean_interval(is_right.mean(axis=(1, 2)))}
+        if baseline := self.settings.get("baseline"):
+            figures["mce"] = float(np.mean([(1 - own.mean()) / (1 - baseline[name]) for name, own in by_kind.items()]))
+        return figures | {"corruptions": rows}
 
     def save(self, folder: str | Path) -> None:
         """Write `result.json` into `folder`."""

@@ -12,8 +12,9 @@ from pc_adv.results.result import AUDIT_FILE, CERTIFIED_FILE, REPORT_FILE, RESUL
 from pc_adv.support.errors import InputError
 from pc_adv.support.files import numbered_names
 
+PLAN_FILE = "measured.json"  # What it takes to tell whether a finished audit was of the same model.
 _PICTURES = ("clouds", "signs")
-_RESULTS: tuple[str, ...] = (REPORT_FILE, AUDIT_FILE, CERTIFIED_FILE, "adversarial*.npy")
+_RESULTS: tuple[str, ...] = (REPORT_FILE, AUDIT_FILE, CERTIFIED_FILE, PLAN_FILE, "adversarial*.npy")
 _RESULTS += (*(f"{stem}*.png" for stem in _PICTURES), RESULT_FILE)
 
 

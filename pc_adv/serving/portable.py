@@ -110,7 +110,7 @@ def _from_torch(victim: Victim, sample: np.ndarray) -> Any:
     require_extra("onnx", "Exporting a PyTorch module", "onnxscript")
     from pc_adv.backend.torch_files import as_onnx
 
-    fed = getattr(victim.passes.adapter, "fed", np.asarray)(np.resize(sample, (2, *sample.shape[1:])))
+    fed = victim.passes.adapter.fed(np.resize(sample, (2, *sample.shape[1:])))
     return as_onnx(victim.model, fed, victim.passes.outputs.chosen, OPSET)
 
 

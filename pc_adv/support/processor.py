@@ -5,12 +5,26 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 
 def core_count() -> int:
     """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(function: Callable[[slice], None], count: int, step: int, *, alone: int = 1) -> None:
+    """Run `function` on each `step` of `count` rows. Up to `alone` such blocks stay in the caller's thread."""
+    blocks = [slice(start, start + step) for start in range(0, count, step)]
+    list((map if len(blocks) <= alone or core_count() == 1 else _threads().map)(function, blocks))
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(core_count())
 
 
 def memory_bytes() -> int:

@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import asdict, dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 
 import numpy as np
 from keras import ops
 
 from pc_adv import backend
 from pc_adv.backend import Tensor
-from pc_adv.support.errors import require_number
+from pc_adv.data.examples import Examples
+from pc_adv.support.errors import InputError, require_number
 from pc_adv.support.settings import Plugin
 
 
@@ -28,10 +29,14 @@ class Threat(Plugin, ABC):
         is_differentiable: Whether `apply` has a gradient. If not, the methods may use NumPy, and only score-based
             attacks run.
         is_continuous: False for a threat that no general search can serve, and that comes with its own attacks.
+        is_worst_case: False for changes that chance makes, and that no attacker searches.
+        graded_by: The field that `--threat NAME:SIZE` sets, and that a severity curve varies.
     """
 
     is_differentiable: ClassVar[bool] = True
     is_continuous: ClassVar[bool] = True
+    is_worst_case: ClassVar[bool] = True
+    graded_by: ClassVar[str] = "epsilon"
 
     if TYPE_CHECKING:
 
@@ -59,6 +64,29 @@ class Threat(Plugin, ABC):
     def size(self, clean: Tensor, parameters: Tensor) -> Tensor:
         """How large each example's change is, `[batch]`."""
 
+    @property
+    def amount(self) -> float:
+        """The value of the field that it is `graded_by`."""
+        return float(getattr(self, self.graded_by, 1))
+
+    @property
+    def suits_pgd(self) -> bool:
+        return self.is_continuous and self.is_differentiable
+
+    @property
+    def row_changes(self) -> tuple[int, int] | None:
+        """If all that it does is to add and to drop rows, such as points: at most how many of each. Proofs trust it."""
+        return None
+
+    def resized(self, amount: float) -> Self:
+        """The same threat with another `amount`. A count is rounded."""
+        is_count = next((get_args(own.type)[:1] == (int,) for own in fields(self) if own.name == self.graded_by), False)
+        return replace(self, **{self.graded_by: round(amount) if is_count else amount})
+
+    def fitted_to(self, victim: Any, examples: Examples) -> Self:
+        """With what it must know of this model and this data, such as the vertical axis or the range of values."""
+        return self
+
     def direction(self, gradient: Tensor) -> Tensor:
         """The step of size 1 that gains most along a gradient. The default suits a limit on each parameter alone."""
         return ops.sign(gradient)
@@ -73,6 +101,16 @@ class Threat(Plugin, ABC):
         noise = ops.map(lambda seed: backend.random_uniform(start.shape[1:], seed, -1.0, 1.0), seeds)
         moved = start + self.epsilon * noise
         return self.project(clean, moved if self.is_differentiable else np.asarray(moved))
+
+    def drawn(self, clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Inputs of the same shape, changed at random. Training takes them where the threat has no gradient."""
+        start = np.asarray(self.start(clean), np.float32)
+        moved = start + self.epsilon * random.uniform(-1, 1, start.shape).astype(np.float32)
+        return np.asarray(self.apply(clean, self.project(clean, moved)))
+
+    def stepped(self, clean: Tensor, gradient: Tensor) -> Tensor:
+        """If it is not continuous: the worst inputs that one gradient of the loss points to, for training."""
+        raise InputError(f"No model can be trained against {self}.")
 
     def classify(self, predict: Callable[[np.ndarray], np.ndarray], changed: np.ndarray, shape: Any) -> np.ndarray:
         """The labels of changed inputs, for a model that declares this `shape` of an example, or None."""

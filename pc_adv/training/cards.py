@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ import keras
 from pc_adv.attacks.pgd import PGD
 from pc_adv.auditing.outcome import Audit
 from pc_adv.backend import environment
+from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.run import evaluate
 from pc_adv.results.checkpoints import CARD_FILE
 from pc_adv.results.descriptions import describe_attack
 from pc_adv.results.formats import parsed, write_json
+from pc_adv.results.intervals import interval
 from pc_adv.results.journal import first_difference
-from pc_adv.results.measurements import PAPER_ATTACK, ROTATED, Measurement, card_figures
+from pc_adv.results.measurements import AVERAGE, PAPER_ATTACK, PROOF, ROTATED, Measurement, card_figures
 from pc_adv.results.result import AUDIT_FILE, Result
 from pc_adv.support.errors import InputError
 from pc_adv.threats.base import Threat
@@ -53,13 +56,27 @@ def first_measurements(
     return [measurements_in(clean.summary())[0], measurements_in(result.summary())[1]], result
 
 
+def proof_measurement(victim: Victim, test: Examples, threat: Threat) -> Measurement:
+    """The share of `test` that is proven."""
+    count = sum(proven(victim, threat, test.inputs(batch), test.labels[batch]).sum() for batch in test.batches(64))
+    figures = {"accuracy": count / len(test), "interval": list(interval(int(count), len(test)))}
+    return Measurement(threat=threat.describe(), suite=PROOF, sample=_sample(test.describe()), **figures)
+
+
+def _sample(data: dict[str, Any]) -> dict[str, Any]:
+    return {name: data[name] for name in ("name", "examples", "sha256")}
+
+
 def measurements_in(summary: dict[str, Any]) -> list[Measurement]:
-    """The clean figure of a result's or an audit's summary, and then any under attack."""
+    """The clean figure of a result's or an audit's summary, any that is proven, and last any under attack."""
     settings = summary["settings"]
-    sample = {name: settings["data"][name] for name in ("name", "examples", "sha256")}
+    sample = _sample(settings["data"])
     clean = Measurement(sample=sample, accuracy=summary["clean_accuracy"], interval=summary["clean_interval"])
     if not settings["threat"]:
         return [clean]
+    if "mean_accuracy" in summary:
+        mean = {"accuracy": summary["mean_accuracy"], "interval": summary["mean_interval"]}
+        return [clean, Measurement(threat=settings["threat"], suite=AVERAGE, sample=sample, **mean)]
     if not (suite := settings.get("suite")):
         is_papers = not first_difference(settings["attack"] | {"then": None}, PGD().describe())
         suite = {"name": PAPER_ATTACK if is_papers else describe_attack(settings["attack"]), "version": None}
@@ -73,12 +90,17 @@ def measurements_in(summary: dict[str, Any]) -> list[Measurement]:
         attacker=settings["model"].get("attacker"),
         warnings=[warning["code"] for warning in summary.get("warnings", ())],
     )
-    return [clean, robust]
+    if "certified_accuracy" not in summary:
+        return [clean, robust]
+    figures = {"accuracy": summary["certified_accuracy"], "interval": summary["certified_interval"]}
+    return [clean, Measurement(threat=settings["threat"], suite=PROOF, sample=sample, **figures), robust]
 
 
 def with_result(card: dict[str, Any], folder: Path, *, overwrite: bool) -> dict[str, Any]:
-    """The card with the figures of the audit or the evaluation in `folder`."""
+    """The card with the figures of the audit or the evaluation in `folder`, or of each part of a profile."""
     summary = (Audit.load(folder) if (folder / AUDIT_FILE).exists() else Result.load(folder)).summary()
+    if parts := summary["settings"].get("parts"):
+        return reduce(lambda own, name: with_result(own, folder / name, overwrite=overwrite), parts, card)
     if reason := _unfit_for(card, summary["settings"]):
         raise InputError(f"{folder} does not belong on this card: {reason}.")
     listed, found = parsed(list[Measurement], card["measurements"], Path(CARD_FILE)), measurements_in(summary)
@@ -109,4 +131,6 @@ def _unfit_for(card: dict[str, Any], settings: dict[str, Any]) -> str | None:
 def summary_of(card: dict[str, Any], result: Result) -> dict[str, Any]:
     """The attack's summary, with the card's clean accuracy, which may be of more examples."""
     summary, clean = result.summary(), {name: card[name] for name in ("clean_accuracy", "clean_interval")}
+    if card.get("certified_examples") == card["clean_examples"]:
+        clean |= {name: card[name] for name in ("certified_accuracy", "certified_interval")}
     return summary | clean | {"examples": card["clean_examples"], "robust_examples": summary["examples"]}

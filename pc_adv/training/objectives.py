@@ -8,7 +8,7 @@ from keras import ops
 
 from pc_adv.attacks.losses import divergence
 from pc_adv.backend import Tensor
-from pc_adv.certification.proofs import traced_margins
+from pc_adv.certification.proofs import reachable, traced_margins
 from pc_adv.support.settings import Plugin, Positive, PositiveShare, Share
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
@@ -21,7 +21,7 @@ class TrainingStep:
         clean: The augmented inputs, `[batch, ...]`.
         adversarial: The same after the recipe's attack. They are the clean ones in an epoch that has no attack.
         labels: `[batch]`.
-        threat: The recipe's.
+        threat: The recipe's. With several, each has a step of its own, on its part of the batch.
         progress: The share of the run's steps that is done, from 0 to 1.
         scores: Those of the latest pass, from which the training accuracy is counted.
     """
@@ -52,10 +52,17 @@ class TrainingStep:
     def proven_margins(self, share: Tensor = 1.0) -> Tensor:
         """The label's least lead over each class in that share of the threat, by intervals: `[batch, classes]`.
 
-        Batch normalisation takes its statistics from the clean batch (Shi et al., 2021).
+        It is a pass over the clean inputs too, from which batch normalisation takes its statistics (Shi et al., 2021).
         """
-        margins = traced_margins(self._victim, self.threat, self.clean, self.labels, share, training=True)
-        return ops.cast(margins, "float32")
+        victim, threat = self._victim, self.threat
+        if victim.abilities.training:
+            returned, margins = traced_margins(victim, threat, self.clean, self.labels, share, training=True)
+        else:
+            returned, margins = self._network.margins(
+                self.clean, reachable(victim, threat, self.clean, share), self.labels
+            )
+        self.scores = victim.passes.logits_in(returned)
+        return margins
 
     def loss(self, inputs: Tensor) -> Tensor:
         """The mean cross-entropy, unless the model has its own loss as a method `scores_and_loss(inputs, labels)`."""
@@ -125,18 +132,22 @@ class Certified(Objective):
     Args:
         ramp: The share of the run over which the radius grows from 0, and the clean loss's weight falls from 1.
         clean_weight: Where that weight ends.
+        give_up: Above 0 an example's loss levels off at 1 / give_up (Zhang and Sabuncu, 2018), so that those which can
+            never be proven do not spoil the rest.
     """
 
     name, needs_attack = "certified", False
 
-    ramp: PositiveShare = 0.4
-    clean_weight: Share = 0.2
+    ramp: PositiveShare = 0.3
+    clean_weight: Share = 0.1
+    give_up: Share = 0.3
 
     def loss(self, step: TrainingStep) -> Tensor:
         share = ops.minimum(step.progress / self.ramp, 1.0)
-        weight = share * (1 - self.clean_weight)
-        worst = ops.logsumexp(-step.proven_margins(share), axis=-1)
-        return (1 - weight) * step.loss(step.clean) + weight * worst
+        weight, bend = share * (1 - self.clean_weight), ops.maximum(share * self.give_up, 1e-4)
+        worst = -ops.expm1(-bend * ops.logsumexp(-step.proven_margins(share), axis=-1)) / bend
+        clean = ops.sparse_categorical_crossentropy(step.labels, step.scores, from_logits=True)
+        return (1 - weight) * clean + weight * worst
 
 
 OBJECTIVES: dict[str, Objective] = {own.name: own for own in (Adversarial(), Plain(), Trades(), Certified())}

@@ -1,8 +1,9 @@
 """Training settings. A domain subclasses them to add its augmentation."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import keras
 import numpy as np
@@ -11,6 +12,7 @@ from pydantic import Field, InstanceOf
 
 from pc_adv.attacks.pgd import PGD, ShortPGD
 from pc_adv.backend import Tensor
+from pc_adv.data.examples import Examples
 from pc_adv.support.errors import InputError
 from pc_adv.support.plugins import spelling
 from pc_adv.support.settings import Amount, Count, Positive, PositiveShare, Settings, Share
@@ -18,6 +20,7 @@ from pc_adv.threats.balls import norm_ball
 from pc_adv.threats.base import Threat
 from pc_adv.training.objectives import OBJECTIVES, Adversarial, Certified, Objective, Plain, Trades
 from pc_adv.training.optimizers import FusedAdam, RelativeMuon, warmed_cosine
+from pc_adv.victims.victim import Victim
 
 # PointNet's schedule moves once in this many examples.
 _STAIR_EXAMPLES = 200_000
@@ -35,7 +38,9 @@ class Recipe(Settings):
             "constant" keeps the learning rate.
         weight_decay: Each step shrinks the kernels by this times the learning rate.
         objective: What is minimised. "adversarial" and "plain" follow `epsilon`: the first holds above 0.
-        threat: Your own threat for the training attack, in place of the ball of `norm`. It brings its own `epsilon`.
+        threat: Another threat to train against, in place of the ball of `norm`. Its `amount` is then the `epsilon`.
+        more_threats: Further ones. Each threat gets an equal part of every batch.
+        balance: How much more often rare classes are drawn: from 0, not at all, to 1, all classes alike.
         epsilon: The training attack's radius; 0 trains plainly.
         steps: The training attack's PGD steps.
         step_size: Their length as a share of epsilon; None is the paper's rule.
@@ -50,6 +55,7 @@ class Recipe(Settings):
 
     domain: ClassVar[str]
     muon_gain: ClassVar[float] = 1.0
+    named_threats: ClassVar[Mapping[str, Threat]] = {}
     name: str
     epochs: Count
     batch_size: Annotated[int, Field(ge=2)]
@@ -66,6 +72,8 @@ class Recipe(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     objective: InstanceOf[Objective] = OBJECTIVES["adversarial"]
     threat: InstanceOf[Threat] | None = None
+    more_threats: tuple[InstanceOf[Threat], ...] = ()
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     precision: Literal["float32", "bfloat16"] = "float32"
     update: Literal["adam", "muon"] = "adam"
     smooth: bool = False
@@ -73,9 +81,9 @@ class Recipe(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.threat and not (self.threat.is_differentiable and self.threat.is_continuous):
-            raise InputError(f"Training follows a gradient, and the threat {self.threat.name} has none.")
-        object.__setattr__(self, "epsilon", self.threat.epsilon if self.threat else self.epsilon)
+        object.__setattr__(self, "epsilon", self.threat.amount if self.threat else self.epsilon)
+        if self.more_threats and not self.epsilon:
+            raise InputError("An `epsilon` of 0 trains plainly, so there can be no further threats.")
         if type(self.objective) in (Adversarial, Plain):
             object.__setattr__(self, "objective", Adversarial() if self.epsilon else Plain())
         elif type(self.objective) in (Trades, Certified) and not self.epsilon:
@@ -83,11 +91,34 @@ class Recipe(Settings):
 
     def describe(self) -> dict[str, Any]:
         """As a run stores it. A user's own objective or threat is named as `module:Class`."""
-        objective = spelling(self.objective, OBJECTIVES)
-        return vars(self) | {"objective": objective, "threat": self.threat and spelling(self.threat)}
+        named = self.named_threats
+        threats: dict[str, Any] = {"threat": self.threat and spelling(self.threat, named)}
+        threats["more_threats"] = [spelling(own, named) for own in self.more_threats]
+        return vars(self) | {"objective": spelling(self.objective, OBJECTIVES), **threats}
+
+    def fitted_to(self, victim: Victim, examples: Examples) -> Self:
+        """With each threat as it applies to this model and this data."""
+        more = tuple(own.fitted_to(victim, examples) for own in self.more_threats)
+        return replace(self, threat=self.threat and self.threat.fitted_to(victim, examples), more_threats=more)
+
+    def threats_for(self, shape: tuple[int, ...]) -> list[Threat]:
+        return [self.threat_for(shape), *self.more_threats]
+
+    def tested_threat(self, shape: tuple[int, ...]) -> Threat | None:
+        """The first that it trains against and that PGD can search, if any."""
+        return next((own for own in self.threats_for(shape) if self.epsilon and own.suits_pgd), None)
+
+    def drawn_for_epoch(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """The positions of an epoch's examples, shuffled. With `balance`, some come twice and others not at all."""
+        order = random.permutation(len(labels))
+        if not self.balance:
+            return order
+        ends = np.cumsum(np.bincount(labels)[labels[order]] ** -self.balance)
+        marks = (np.arange(len(labels)) + random.random()) * ends[-1] / len(labels)
+        return random.permutation(order[np.searchsorted(ends[:-1], marks)])
 
     def threat_for(self, shape: tuple[int, ...]) -> Threat:
-        """The training attack's, for examples of this shape."""
+        """The first threat, for examples of this shape."""
         return self.threat or norm_ball(self.norm, self.epsilon)
 
     def attack(self) -> PGD:

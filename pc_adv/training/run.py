@@ -19,7 +19,7 @@ from pc_adv.support.errors import InputError
 from pc_adv.support.extras import is_torch_module
 from pc_adv.support.terminal import log
 from pc_adv.threats.base import Threat
-from pc_adv.training.cards import first_measurements, write_card
+from pc_adv.training.cards import first_measurements, proof_measurement, write_card
 from pc_adv.training.heads import with_head_for
 from pc_adv.training.loop import fit
 from pc_adv.training.objectives import Certified
@@ -76,10 +76,10 @@ def run_training(
     training, test = training.relabelled(victim.spec.class_names), test.relabelled(victim.spec.class_names)
     test = test.sample(limit, recipe.seed)
     _check_fit(victim, training, test)
-    if isinstance(recipe.objective, Certified):
-        if not victim.abilities.training:
-            raise InputError("Certified training is for Keras models. Choose another `objective`.")
-        proven(victim, recipe.threat_for(training.shape), training.inputs(slice(1)), training.labels[:1])
+    recipe, test_threat = recipe.fitted_to(victim, training), test_threat.fitted_to(victim, training)
+    proving = recipe.threats_for(training.shape) if isinstance(recipe.objective, Certified) else []
+    for threat in proving:
+        proven(victim, threat, training.inputs(slice(1)), training.labels[:1])  # It refuses now, if at all.
     fitted, validation = training.split(recipe.validation_fraction, recipe.seed)
     data = training.describe()
     settings = {"recipe": recipe.describe(), "model": architecture, "data": data}
@@ -96,6 +96,7 @@ def run_training(
         state, attacked = fit(trainer, folder, callbacks), test.sample(attack_limit, recipe.seed)
         log.info(f"Kept epoch {state.kept_epoch} in {path}. Attacking {len(attacked):,} test examples with PGD-200.")
         measurements, result = first_measurements(victim, test, attacked, test_threat, recipe.seed)
+        measurements += [proof_measurement(victim, test, threat) for threat in proving]
         result.save(folder.path)
         facts: dict[str, Any] = settings | {"model": architecture | _interface(victim), "terms": training.terms}
         facts["data"] = data | {"validation_examples": len(validation), "test": test.describe()}
@@ -144,6 +145,10 @@ def _check_fit(victim: Victim, training: Examples, test: Examples) -> None:
 
 def _check_batches(examples: int, recipe: Recipe, replicas: int) -> None:
     smallest = examples // math.ceil(examples / recipe.batch_size)
+    if recipe.more_threats and smallest < 2 * replicas * (1 + len(recipe.more_threats)):
+        raise InputError(
+            f"A batch of {smallest} leaves some of the threats fewer than two examples. Raise `batch_size`."
+        )
     if replicas > 1 and smallest < 2 * replicas:
         raise InputError(
             f"A batch of {smallest} leaves some of the {replicas} replicas fewer than the two examples that batch "

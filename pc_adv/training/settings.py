@@ -9,6 +9,7 @@ from pc_adv.results.checkpoints import SETTINGS_FILE
 from pc_adv.results.formats import read_json
 from pc_adv.support.errors import InputError
 from pc_adv.support.plugins import build_plugin
+from pc_adv.threats.base import Threat
 from pc_adv.training.objectives import OBJECTIVES, Objective
 from pc_adv.training.recipe import Recipe
 
@@ -37,13 +38,18 @@ def resolve_recipe(source: str | Path, named: Mapping[str, AnyRecipe], changes: 
     if isinstance(changes.get("objective"), str):
         changes["objective"] = build_plugin(changes["objective"], Objective, OBJECTIVES)
     if changes.get("objective") == OBJECTIVES["plain"]:
-        changes = {"epsilon": 0.0, "threat": None} | changes
-    for name in ("objective", "threat"):
-        if ":" in str(stored.get(name)) and name not in changes:
-            raise InputError(f"A settings file never imports code. To use its {name}, add `{name}={stored[name]!r}`.")
+        changes = {"epsilon": 0.0, "threat": None, "more_threats": ()} | changes
+    kind, threats = type(named["fast"]), [stored.get("threat"), *stored.get("more_threats", ())]
+    for name, texts in (("objective", [stored.get("objective")]), ("threat", threats)):
+        if name not in changes and (text := next((own for own in texts if ":" in str(own)), None)):
+            raise InputError(f"A settings file never imports code. To use its {name}, add `{name}={text!r}`.")
+    if "threat" not in changes and any(threats):
+        first, *more = (own and build_plugin(own, Threat, kind.named_threats) for own in threats)
+        changes = {"threat": first, "more_threats": tuple(more)} | changes
+    changes |= {"more_threats": tuple(changes["more_threats"])} if "more_threats" in changes else {}
     try:
-        own = {name: value for name, value in stored.items() if name not in ("objective", "threat")}
-        base = type(named["fast"])(**own) if own else named[str(source)]
+        own = {name: value for name, value in stored.items() if name not in ("objective", "threat", "more_threats")}
+        base = kind(**own) if own else named[str(source)]
         recipe = replace(base, **changes)
     except (TypeError, KeyError) as error:
         raise InputError(f"The recipe {source} cannot be built: {str(error).partition(') ')[2] or error}.") from error

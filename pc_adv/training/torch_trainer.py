@@ -1,8 +1,9 @@
 """Training a PyTorch module in the one loop. Keras holds and updates a copy of its weights, and PyTorch runs it."""
 
+import threading
 import zlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import keras
@@ -14,6 +15,8 @@ from pc_adv.backend import Tensor, Tensors
 from pc_adv.backend.host_passes import named_outputs
 from pc_adv.backend.torch_files import save_program
 from pc_adv.backend.torch_passes import as_array, as_input, in_mode
+from pc_adv.certification.intervals import Bounds
+from pc_adv.certification.proofs import module_margins
 from pc_adv.data.examples import Examples
 from pc_adv.support.errors import InputError, first_line
 from pc_adv.support.files import staged
@@ -22,10 +25,20 @@ from pc_adv.training.folder import RunFolder
 from pc_adv.training.trainer import ClassifierTrainer
 from pc_adv.victims.victim import Victim
 
+_ONE_PASS = threading.Lock()
+
 
 def _for_keras(tensor: Any) -> np.ndarray:
     """A kernel has its outputs on the last axis there, which is how Muon reads it."""
     return as_array(tensor.movedim(0, -1) if tensor.ndim > 1 else tensor)
+
+
+@contextmanager
+def _seeded_by(batch: np.ndarray) -> Iterator[None]:
+    """Dropout follows the batch, so that a resumed run repeats an unbroken one. One pass runs at a time."""
+    with _ONE_PASS, torch.random.fork_rng():
+        torch.manual_seed(zlib.crc32(batch[0].tobytes()))
+        yield
 
 
 class _Mirror(keras.Model):
@@ -33,7 +46,7 @@ class _Mirror(keras.Model):
 
     def __init__(self, victim: Victim, sample: np.ndarray) -> None:
         super().__init__(name="mirror")
-        self.victim, self.fed = victim, getattr(victim.passes.adapter, "fed", lambda inputs: inputs)
+        self.victim, self.fed = victim, victim.passes.adapter.fed
         self._learnt = [own for own in victim.model.parameters() if own.requires_grad]
         self._statistics = [own for own in victim.model.buffers() if own.is_floating_point() or not own.ndim]
         if not self._learnt:
@@ -70,31 +83,46 @@ class _Mirror(keras.Model):
         return backend.call_numpy(push, [inputs, *values], [(inputs.shape, "float32")])[0]
 
     def call(self, inputs: Tensor, training: bool = True) -> Any:
+        return self._named(self._in_pytorch(self._scores, [self.fed(inputs)], self._width))
+
+    def margins(self, clean: Tensor, box: Bounds, labels: Tensor) -> tuple[Any, Tensor]:
+        """As `traced_margins` gives them in training."""
+
+        def both(batch: np.ndarray, lower: np.ndarray, upper: np.ndarray, own: np.ndarray) -> Any:
+            with _seeded_by(batch):
+                scores, margins = module_margins(self.victim, batch, Bounds(lower, upper), own, training=True)
+            return torch.cat([scores.reshape(len(batch), -1), margins], dim=1)
+
+        found = self._in_pytorch(both, [clean, box.lower, box.upper, labels], self._width + self.victim.spec.classes)
+        return self._named(found[:, : self._width]), found[:, self._width :]
+
+    def _named(self, scores: Tensor) -> Any:
+        return {name: scores} if (name := self.victim.passes.outputs.name) else scores
+
+    def _in_pytorch(self, function: Callable[..., Any], inputs: list[Tensor], width: int) -> Tensor:
+        """`function`'s rows of that width in compiled code, with their gradient by the weights."""
         latest: list[Any] = []
 
-        def ahead(batch: np.ndarray) -> np.ndarray:
-            latest[:] = [self._scores(batch)]
+        def ahead(*arrays: np.ndarray) -> np.ndarray:
+            latest[:] = [function(*arrays)]
             return as_array(latest[0])
 
         def back(weights: np.ndarray, _: np.ndarray) -> list[np.ndarray]:
-            scores = latest.pop()
-            gradients = torch.autograd.grad(scores, self._learnt, scores.new_tensor(weights), materialize_grads=True)
+            rows = latest.pop()
+            gradients = torch.autograd.grad(rows, self._learnt, rows.new_tensor(weights), materialize_grads=True)
             return list(map(_for_keras, gradients))
 
-        def forward(batch: Tensor, *values: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
-            (scores,) = backend.call_numpy(ahead, [batch], [((None, self._width), "float32")])
+        def forward(*values: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+            (rows,) = backend.call_numpy(ahead, inputs, [((None, width), "float32")])
             shapes = [(own.shape, "float32") for own in values]
-            return scores, lambda weights: (None, *backend.call_numpy(back, [weights, scores], shapes))
+            return rows, lambda weights: backend.call_numpy(back, [weights, rows], shapes)
 
-        values = map(keras.ops.convert_to_tensor, self.trainable_weights)
-        scores, name = backend.with_gradient(forward)(self.fed(inputs), *values), self.victim.passes.outputs.name
-        return {name: scores} if name else scores
+        inputs = list(map(keras.ops.stop_gradient, inputs))
+        return backend.with_gradient(forward)(*map(keras.ops.convert_to_tensor, self.trainable_weights))
 
     def _scores(self, batch: np.ndarray) -> Any:
         module = self.victim.model
-        # Dropout follows the batch, so that a resumed run repeats an unbroken one.
-        with in_mode(module, training=True), torch.enable_grad(), torch.random.fork_rng():
-            torch.manual_seed(zlib.crc32(batch[0].tobytes()))
+        with in_mode(module, training=True), torch.enable_grad(), _seeded_by(batch):
             scores = self.victim.passes.outputs.chosen(named_outputs(module(as_input(module, batch))))
         return scores.reshape(len(batch), -1)
 

@@ -19,6 +19,8 @@ from pc_adv.backend.precision import nested_layers
 from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
 from pc_adv.support.errors import InputError
+from pc_adv.threats.base import Threat
+from pc_adv.training.attacking import attacked
 from pc_adv.training.loop import Trainer
 from pc_adv.training.objectives import Certified, TrainingStep
 from pc_adv.training.recipe import Recipe
@@ -74,32 +76,38 @@ class ClassifierTrainer(Trainer):
     def batches(self, epoch: int, random: np.random.Generator) -> Iterator[tuple[np.ndarray, ...]]:
         # Near-equal batches use every example and leave none too small for batch normalisation.
         examples, bounds = self.training_data, self.victim.spec.bounds
-        shuffled = np.array_split(random.permutation(len(examples)), self.steps_per_epoch)
+        shuffled = np.array_split(self.recipe.drawn_for_epoch(examples.labels, random), self.steps_per_epoch)
         for step, positions in enumerate(shuffled, epoch * self.steps_per_epoch):
             inputs = self.recipe.augment_within(bounds, examples.inputs(positions), epoch, step, random)
             seeds = random.integers(2**31, size=(len(positions), 2), dtype=np.int32)
             yield inputs, examples.labels[positions].astype(np.int32), seeds
 
     def prepare(self, data: backend.Tensors) -> tuple[Any, AbstractContextManager[Any]]:
-        clean, labels, seeds = data
-        clean = attacked = backend.with_shape(clean, (None, *self.phase.shape))
-        if self.phase.attacked:
-            threat, seeds = self.recipe.threat_for(self.phase.shape), backend.with_shape(seeds, (None, 2))
-            reference = self.victim.passes.plain_logits(clean) if self.recipe.objective.attacks_divergence else None
-            attacked = ops.stop_gradient(self.attack.last_iterate(self.access, threat, clean, labels, seeds, reference))
+        shapes, threats, parts = ((None, *self.phase.shape), (None,), (None, 2)), self._threats(), []
+        for number, threat in enumerate(threats):
+            arrays = data if len(threats) == 1 else [own[number :: len(threats)] for own in data]
+            clean, labels, seeds = map(backend.with_shape, arrays, shapes)
+            changed = clean
+            if self.phase.attacked:
+                reference = self.access.traced_logits(clean) if self.recipe.objective.attacks_divergence else None
+                changed = ops.stop_gradient(attacked(self.access, self.attack, threat, clean, labels, seeds, reference))
+            parts.append((clean, changed, labels))
         momentum = self.recipe.norm_momentum(self.optimizer.iterations)
         progress = ops.cast(self.optimizer.iterations, "float32") / (self.epochs * self.steps_per_epoch)
-        return ((clean, attacked, labels, progress), labels), self._with_momentum(momentum)
+        return ((parts, progress), ops.concatenate([part[2] for part in parts])), self._with_momentum(momentum)
 
-    def call(self, batch: backend.Tensors, training: bool = False) -> Tensor:
-        (clean, attacked, labels, progress), threat = batch, self.recipe.threat_for(self.phase.shape)
-        step = TrainingStep(
-            self.victim, self.network, clean, attacked, labels, threat, progress, **self.phase.loss_options
-        )
-        self.add_loss(ops.mean(self.recipe.objective.loss(step)))
-        if step.scores is None:
-            raise InputError(f"The objective {self.recipe.objective.name} must call step.logits or step.loss.")
-        return step.scores
+    def call(self, batch: tuple[Any, Tensor], training: bool = False) -> Tensor:
+        (parts, progress), scores = batch, []
+        for part, threat in zip(parts, self._threats(), strict=True):
+            step = TrainingStep(self.victim, self.network, *part, threat, progress, **self.phase.loss_options)
+            self.add_loss(ops.mean(self.recipe.objective.loss(step)) / len(parts))
+            if step.scores is None:
+                raise InputError(f"The objective {self.recipe.objective.name} must call step.logits or step.loss.")
+            scores.append(step.scores)
+        return ops.concatenate(scores)
+
+    def _threats(self) -> list[Threat]:
+        return self.recipe.threats_for(self.phase.shape)
 
     def compute_metrics(self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Any = None) -> Any:
         self.accuracy.update_state(y, y_pred)
@@ -108,22 +116,25 @@ class ClassifierTrainer(Trainer):
     def validate(self) -> tuple[dict[str, float], str]:
         victim, examples = self.victim, self.validation_data.cropped(*map(slice, self.phase.shape))
         victim.passes.detect_randomness(examples.inputs(slice(2)))
-        is_attacked = self.recipe.epsilon and not isinstance(self.recipe.objective, Certified)
-        attacks = [_VALIDATION_ATTACK, *adaptive_attacks(_VALIDATION_ATTACK, victim)] if is_attacked else []
-        threat, answers = self.recipe.threat_for(examples.shape), []
-        for batch in examples.batches(_VALIDATION_BATCH):
-            own = examples.inputs(batch), examples.labels[batch]
-            outcome = attack_in_turn(attacks, victim, *make_task(victim, threat, *own, indices=examples.indices[batch]))
-            answers.append([outcome.clean_predictions, outcome.predictions])
-        clean, robust = np.mean(np.concatenate(answers, axis=1) == examples.labels, axis=1).tolist()
-        if isinstance(self.recipe.objective, Certified):  # It is the proof that decides which epoch is kept.
-            batches = examples.batches(_VALIDATION_BATCH)
-            proofs = [proven(victim, threat, examples.inputs(batch), examples.labels[batch]) for batch in batches]
-            share = float(np.concatenate(proofs).mean())
-            return {"val_accuracy": clean, "val_certified_accuracy": share}, f"{clean:.1%} clean, {share:.1%} proven"
-        if not attacks:
+        is_proving, answers = isinstance(self.recipe.objective, Certified), []  # Then proofs decide the kept epoch.
+        threats = [own for own in self._threats() if self.recipe.epsilon and (is_proving or own.suits_pgd)]
+        attacks = [_VALIDATION_ATTACK, *adaptive_attacks(_VALIDATION_ATTACK, victim)]
+
+        def holds(threat: Threat, batch: Examples) -> np.ndarray:
+            if is_proving:
+                return proven(victim, threat, batch.inputs(), batch.labels)
+            task, clean = make_task(victim, threat, batch.inputs(), batch.labels, indices=batch.indices)
+            return np.asarray(attack_in_turn(attacks, victim, task, clean).predictions == batch.labels)
+
+        for positions in examples.batches(_VALIDATION_BATCH):
+            batch = examples.subset(np.arange(len(examples))[positions])
+            is_right = victim.predictions(batch.inputs()) == batch.labels
+            answers.append([is_right, np.all([is_right, *(holds(own, batch) for own in threats)], axis=0)])
+        clean, robust = np.mean(np.concatenate(answers, axis=1), axis=1).tolist()
+        if not threats:
             return {"val_accuracy": clean}, f"{clean:.1%} clean"
-        return {"val_accuracy": clean, "val_robust_accuracy": robust}, f"{clean:.1%} clean, {robust:.1%} under PGD-10"
+        kind, words = ("certified", "proven") if is_proving else ("robust", "under PGD-10")
+        return {"val_accuracy": clean, f"val_{kind}_accuracy": robust}, f"{clean:.1%} clean, {robust:.1%} {words}"
 
     def improves_on(self, kept: dict[str, float], latest: dict[str, float]) -> bool:
         # Accuracies from different phases, such as other point counts, do not compare: the later phase wins.

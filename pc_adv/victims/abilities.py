@@ -73,6 +73,7 @@ class Abilities:
         is_random: Whether it has been seen to answer differently to the same input.
         surrogates: Its own other backward passes, by name.
         probes: Makes its quicker way to the scores of one-value changes.
+        exact_path: A quicker pass that gives the very same bits, and so may judge an attack.
         twin: Makes what gives it a gradient, if it does not compile.
         no_gradient: Why there is none after all, in a sentence.
     """
@@ -85,13 +86,14 @@ class Abilities:
     fast_path: HasFastPath | None = None
     surrogates: Mapping[str, SurrogatePath] = field(default_factory=dict)
     probes: Callable[[], Probes] | None = None
+    exact_path: Callable[[Tensor], Tensor] | None = None
     defence: DefenceSpec | None = None
     twin: MakeTwin | None = None
     no_gradient: str = ""
 
 
 def declared_by(model: Any) -> Abilities:
-    """What a model's own methods offer. `surrogate_paths` and `probe_path` count only if its very class defines them.
+    """What a model's own methods offer. Its other paths count only if its very class defines them.
 
     A subclass may add a defence anywhere, and a short cut that missed it would weaken an attack.
     """
@@ -102,5 +104,6 @@ def declared_by(model: Any) -> Abilities:
         fast_path=model if is_fast else None,
         surrogates=model.surrogate_paths() if "surrogate_paths" in own else {},
         probes=model.probe_path if "probe_path" in own else None,
+        exact_path=model.exact_path if "exact_path" in own else None,
         defence=defence if isinstance(defence, DefenceSpec) else None,
     )

@@ -46,6 +46,15 @@ class Adapter(ABC):
     def scores(self, inputs: np.ndarray) -> Any:
         """`[batch, classes]` for a float32 batch. Each example's must not depend on the others."""
 
+    def fed(self, inputs: Any) -> Any:
+        """A batch as the `model` itself gets it."""
+        return inputs
+
+    @property
+    def innermost(self) -> "Adapter":
+        """The adapter that runs the `model` on `fed` inputs."""
+        return self
+
     def abilities(self) -> Abilities:
         """What the model can do beside giving scores."""
         return Abilities(gradient=callable(getattr(self, "gradient", None)))

@@ -87,6 +87,10 @@ class Fed(Adapter):
             shape = wanted  # type: ignore[assignment]
         return replace(own, shape=shape)
 
+    @property
+    def innermost(self) -> Adapter:
+        return self.inner
+
     def fed(self, inputs: Tensor) -> Tensor:
         """A batch as the model gets it, as arrays or as tensors."""
         for name, values in (("mean", self.feed.mean), ("std", self.feed.std)):

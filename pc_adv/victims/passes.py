@@ -117,7 +117,8 @@ class Passes:
 
     def _declared(self) -> Abilities:
         declared = self.adapter.abilities()
-        return declared if self.fast else replace(declared, is_ours=False, fast_path=None, surrogates={}, probes=None)
+        plain: dict[str, Any] = {"fast_path": None, "surrogates": {}, "probes": None, "exact_path": None}
+        return declared if self.fast else replace(declared, is_ours=False, **plain)
 
     def _prepare(self, inputs: np.ndarray) -> None:
         try:
@@ -156,8 +157,10 @@ class Passes:
         return self.outputs.chosen(self.adapter.scores(inputs))
 
     def _compiled_output(self, inputs: np.ndarray) -> np.ndarray:
+        forward = self.abilities.exact_path or self.forward
+
         def function(batch: Tensor) -> backend.Tensors:
-            return backend.map_pieces(lambda piece: (self.forward(piece),), [batch], self.piece_size(batch.shape[1:]))
+            return backend.map_pieces(lambda piece: (forward(piece),), [batch], self.piece_size(batch.shape[1:]))
 
         with backend.full_precision():
             return cast(np.ndarray, self.run_compiled("scores", function, inputs)[0])

@@ -1,100 +1,22 @@
-"""Dropping and adding points, as sensors do. A stored cloud keeps one shape: a point that is absent is a row of NaN."""
+"""Attacks that drop points, or add them near the surface."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
 import numpy as np
 from keras import ops
-from scipy.spatial import KDTree
 
 from pc_adv.attacks.base import Attack
-from pc_adv.attacks.losses import LossName
+from pc_adv.attacks.losses import LossName, margin
 from pc_adv.attacks.pgd import PGD
 from pc_adv.attacks.tasks import Task
 from pc_adv.backend import Tensor
+from pc_adv.clouds.threats.point_count import AddedPoints, DroppedPoints, is_present, saliency
 from pc_adv.support.errors import InputError
 from pc_adv.support.settings import Amount, Count, Positive
 from pc_adv.threats.balls import LinfBall
-from pc_adv.threats.base import Threat
 
 _NUDGE = 0.01  # In epsilons.
-
-
-def usual_count(points: int) -> int:
-    """How many points are dropped or added by default: a twentieth."""
-    return max(1, points // 20)
-
-
-def _is_present(clouds: np.ndarray) -> np.ndarray:
-    return np.asarray(np.isfinite(clouds).all(axis=-1))
-
-
-@dataclass(frozen=True)
-class _PointCount(Threat):
-    """The parameters are the changed clouds themselves."""
-
-    is_differentiable = is_continuous = False
-
-    count: Count
-
-    def apply(self, clean: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        return parameters
-
-    def size(self, clean: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        return np.asarray(abs(_is_present(parameters).sum(axis=1) - clean.shape[1]), np.float32)
-
-    def classify(self, predict: Callable[[np.ndarray], np.ndarray], changed: np.ndarray, shape: Any) -> np.ndarray:
-        """Without the absent points. For a model of a fixed count the others repeat, as `predict` has them."""
-        sizes, predictions = _is_present(changed).sum(axis=1), np.zeros(len(changed), np.int64)
-        for size in np.unique(sizes):
-            alike = changed[sizes == size]
-            present = alike[_is_present(alike)].reshape(len(alike), size, -1)
-            predictions[sizes == size] = predict(present[:, np.arange((shape and shape[0]) or size) % size])
-        return predictions
-
-
-@dataclass(frozen=True)
-class DroppedPoints(_PointCount):
-    """Up to `count` points may be removed. The others stay where they are."""
-
-    name = "drop"
-
-    def start(self, clean: np.ndarray) -> np.ndarray:
-        if self.count >= clean.shape[1]:
-            raise InputError(f"Dropping {self.count} of {clean.shape[1]} points leaves none. Lower `count`.")
-        return clean
-
-    def project(self, clean: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        absent = ~_is_present(parameters)
-        return np.where((absent & (absent.cumsum(axis=1) <= self.count))[..., None], np.float32("nan"), clean)
-
-    def __str__(self) -> str:
-        return f"up to {self.count} points dropped"
-
-
-@dataclass(frozen=True)
-class AddedPoints(_PointCount):
-    """Up to `count` points may be added, each within `epsilon`, on every axis, of a point of the clean cloud."""
-
-    name = "add"
-
-    epsilon: Amount = field()
-
-    def start(self, clean: np.ndarray) -> np.ndarray:
-        return np.pad(clean, ((0, 0), (0, self.count), (0, 0)), constant_values=np.nan)
-
-    def project(self, clean: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        allowed = self.start(clean)
-        for cloud, own, added in zip(allowed, clean, parameters[:, -self.count :], strict=True):
-            added = added[_is_present(added)]
-            nearest = own[KDTree(own[:, :3]).query(added[:, :3], p=np.inf)[1]]
-            nearest[:, :3] += np.clip(added[:, :3] - nearest[:, :3], -self.epsilon, self.epsilon)
-            cloud[len(own) : len(own) + len(added)] = nearest
-        return allowed
-
-    def __str__(self) -> str:
-        return f"up to {self.count} points added within {self.epsilon:.4g} of the cloud"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,16 +42,58 @@ class DropPoints(Attack):
         clouds, rows, rounds = inputs.copy(), np.arange(len(inputs))[:, None], min(self.steps, count)
         for group in np.array_split(np.arange(count), rounds):
             # Dropped points stand on copies of others, so every round has one shape and one compiled gradient.
-            kept = np.nonzero(_is_present(clouds))[1].reshape(len(clouds), -1)
+            kept = np.nonzero(is_present(clouds))[1].reshape(len(clouds), -1)
             shown = kept[:, np.arange(inputs.shape[1]) % kept.shape[1]]
             gradient = np.zeros_like(inputs)
             by_shown = task.access.gradient(inputs[rows, shown], classes, self.straight_through)
             np.add.at(gradient, (rows, shown), by_shown)
-            outward = inputs[rows, kept, :3] - np.median(inputs[rows, kept, :3], axis=1, keepdims=True)
-            saliency = -sign * np.sum(gradient[rows, kept, :3] * outward, axis=-1) * np.linalg.norm(outward, axis=-1)
-            clouds[rows, kept[rows, np.argsort(-saliency, axis=1, kind="stable")[:, : len(group)]]] = np.nan
+            gains = sign * np.asarray(saliency(inputs[rows, kept], gradient[rows, kept]))
+            clouds[rows, kept[rows, np.argsort(-gains, axis=1, kind="stable")[:, : len(group)]]] = np.nan
         task.queries[:] += rounds
         return clouds
+
+
+@dataclass(frozen=True, kw_only=True)
+class DropPatches(Attack):
+    """Random search by scores alone. Each query swaps some dropped points for a patch, or for those farthest one way.
+
+    A model that pools by a maximum has a neighbour ready for each lone point that saliency drops.
+    """
+
+    name, title, threats = "drop-patches", "Search for patches to drop", DroppedPoints
+
+    queries: Count = 1000
+
+    def search(self, task: Task) -> np.ndarray:
+        inputs, count, (sign, classes) = task.inputs, cast(DroppedPoints, task.threat).count, task.aim
+        randoms, points = list(map(np.random.default_rng, task.seeds)), task.start().shape[1]
+        shown = np.arange(task.access.victim.spec.fixed_length or points - count) % (points - count)
+        dropped = np.stack([random.permutation(points)[:count] for random in randoms])
+        record, rows = np.full(len(inputs), -np.inf), np.arange(len(inputs))
+        for number in range(self.queries):
+            share = 0.05 ** max(0, 1.3 * number / self.queries - 0.3)
+            tries = np.stack([_swapped(inputs[row, :, :3], dropped[row], share, randoms[row]) for row in rows])
+            kept = np.stack([np.delete(inputs[row], own, axis=0)[shown] for row, own in zip(rows, tries, strict=True)])
+            logits = task.access.logits(kept)
+            leads = sign * np.asarray(margin(logits, classes[rows]))
+            task.queries[rows] += 1
+            is_better = ~(leads < record[rows])
+            dropped[rows[is_better]], record[rows[is_better]] = tries[is_better], leads[is_better]
+            if not len(rows := rows[~np.asarray(task.access.is_won(leads, logits))]):
+                break
+        clouds = inputs.copy()
+        clouds[np.arange(len(inputs))[:, None], dropped] = np.nan
+        return clouds
+
+
+def _swapped(points: np.ndarray, dropped: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
+    """The dropped points, with up to that `share` of them exchanged."""
+    count = max(1, round(share * len(dropped) * random.choice((0.3, 1))))
+    staying = dropped[count:] if random.random() < 0.5 else np.roll(dropped, random.integers(len(dropped)))[count:]
+    way = random.normal(size=3) * (random.random(3) < 0.6)
+    keys = points @ way if random.random() < 0.5 else np.square(points - random.choice(points)).sum(axis=1)
+    keys[staying] = np.inf
+    return np.concatenate([staying, np.argpartition(keys, count - 1)[:count]])
 
 
 @dataclass(frozen=True)

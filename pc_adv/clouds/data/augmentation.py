@@ -19,6 +19,13 @@ def rotate_about_y(clouds: np.ndarray, random: np.random.Generator) -> np.ndarra
     return np.stack([x * cos - z * sin, y, x * sin + z * cos], axis=-1)
 
 
+def stretched(clouds: np.ndarray, share: float, mirror: bool, random: np.random.Generator) -> np.ndarray:
+    """Scale each axis of each cloud by up to that share, and perhaps mirror half of the clouds along X."""
+    factors = 1 + random.uniform(-share, share, (len(clouds), 1, 3))
+    factors[:, 0, 0] *= random.choice([-1, 1], len(clouds)) if mirror else 1
+    return np.asarray(clouds * factors.astype(clouds.dtype))
+
+
 def jitter(clouds: np.ndarray, sigma: float, random: np.random.Generator) -> np.ndarray:
     """Add clipped normal noise to every coordinate."""
     noise = random.standard_normal(clouds.shape, dtype=np.float32)

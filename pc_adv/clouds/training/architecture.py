@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from pc_adv.backbones.base import CloudClassifier
+from pc_adv.backbones.box_net import BoxNet
 from pc_adv.backbones.classifier import BACKBONES, PointCloudClassifier
 from pc_adv.gvg import GvGPointNet2
 from pc_adv.pointnet import PointNet, PointNet2
@@ -27,14 +28,25 @@ def choose_architecture(
 
     `sizes` are `widths` and `head_widths`.
     """
-    name = (backbone or stored.get("backbone", "pointnet")).lower()
-    require_choice("backbone", name, [*BACKBONES, *NETWORKS])
+    name = (
+        backbone or (BoxNet.backbone if str(pooling).lower() == "box" else stored.get("backbone", "pointnet"))
+    ).lower()
+    require_choice("backbone", name, [*BACKBONES, BoxNet.backbone, *NETWORKS])
+    if name == BoxNet.backbone:
+        if (pooling or "box").lower() != "box" or "widths" in sizes:
+            raise InputError(
+                f"{name} has box pooling, and no point layers. Those choices are for {', '.join(BACKBONES)}."
+            )
+        own = {"pooling_options": {}, "head_widths": []} | (stored if stored.get("backbone") == name else {})
+        options = own["pooling_options"] | (pooling_options or {})
+        return {"backbone": name, "pooling_options": options, "head_widths": own["head_widths"]} | sizes
     if name in NETWORKS:
         if pooling_options or (pooling or "max").lower() != "max":
             raise InputError(f"{name} always pools by the maximum. A pooling is for {', '.join(BACKBONES)}.")
         if sizes:
             raise InputError(f"{name} has its published widths. Other widths are for {', '.join(BACKBONES)}.")
         return {"backbone": name}
+    stored = {} if stored.get("backbone") == BoxNet.backbone else stored
     chosen: dict[str, Any] = {"backbone": name, "pooling": "deepsym", "widths": None, "head_widths": None} | stored
     chosen["pooling_options"] = dict(stored.get("pooling_options", {}))
     if pooling is None and ":" in chosen["pooling"]:
@@ -54,6 +66,12 @@ def build_classifier(
     keras.utils.set_random_seed(seed)
     if architecture["backbone"] in NETWORKS:
         return NETWORKS[architecture["backbone"]](classes, points=points)
+    if architecture["backbone"] == BoxNet.backbone:
+        for option in architecture["pooling_options"]:
+            require_choice("an option of box pooling", option, ("boxes", "ranks", "prototypes"))
+        return BoxNet(
+            classes, points=points, head_widths=architecture["head_widths"], **architecture["pooling_options"]
+        )
     return PointCloudClassifier(
         classes,
         backbone=architecture["backbone"],

@@ -9,9 +9,11 @@ import numpy as np
 from pc_adv.clouds.data import augmentation
 from pc_adv.clouds.data.frames import typical_radius
 from pc_adv.clouds.fitting import PAPER_EPSILON, coordinate_ball
+from pc_adv.clouds.threats.catalogue import THREATS
 from pc_adv.data.examples import Examples
 from pc_adv.support.settings import Amount, Count, Share
 from pc_adv.threats.base import Threat
+from pc_adv.training.objectives import Certified
 from pc_adv.training.recipe import Recipe
 from pc_adv.training.settings import resolve_recipe
 
@@ -23,6 +25,8 @@ class CloudRecipe(Recipe):
     Attributes:
         rotate: Turn each training cloud about the vertical (Y) axis.
         jitter: The standard deviation of the noise on each coordinate.
+        mirror: Mirror half of the clouds along X.
+        stretch: Scale each axis of a cloud by up to this share, up or down.
         coarse_points: In the first epochs each step sees this many of a cloud's points, freshly drawn.
         coarse_share: The share of the epochs, rounded down, that does so.
         doubled_share: The share of the epochs that comes next, and sees twice as many.
@@ -30,11 +34,14 @@ class CloudRecipe(Recipe):
 
     domain = "clouds"
     muon_gain = 15.0  # So that one learning rate suits both optimisers.
+    named_threats = THREATS
     rotate: bool
     jitter: Amount
     coarse_points: Count
     coarse_share: Share
     doubled_share: Share = 0.0
+    mirror: bool = False
+    stretch: Share = 0.0
 
     def threat_for(self, shape: tuple[int, ...]) -> Threat:
         return self.threat or coordinate_ball(self.norm, self.epsilon, shape[-1])
@@ -55,6 +62,9 @@ class CloudRecipe(Recipe):
         if points < inputs.shape[1]:
             inputs = augmentation.random_subset(inputs, points, random)
         moved = augmentation.rotate_about_y(inputs[..., :3], random) if self.rotate else inputs[..., :3]
+        moved = (
+            augmentation.stretched(moved, self.stretch, self.mirror, random) if self.stretch or self.mirror else moved
+        )
         moved = augmentation.jitter(moved, self.jitter, random) if self.jitter else moved
         return np.concatenate([moved, inputs[..., 3:]], axis=-1)
 
@@ -116,13 +126,30 @@ _PLAIN = replace(_ADAMW, name="plain", epsilon=0.0, jitter=0.01)
 _GROWING = replace(_PLAIN, name="growing", epochs=28, batch_size=16, coarse_share=0.75, doubled_share=0.22)
 # On all points from the start, since someone else's model may depend on their number.
 _TUNE = replace(_ADAMW, name="tune", epochs=5, learning_rate=1e-3, clean_share=0.0, coarse_share=0.0)
-RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE)}
+# For box pooling, whose ranks mean something only at the full number of points.
+_CERTIFIED = replace(
+    _ADAMW,
+    name="certified",
+    objective=Certified(),
+    epochs=100,
+    batch_size=128,
+    learning_rate=8e-3,
+    weight_decay=0.0,
+    keep="last",
+    balance=0.5,
+    mirror=True,
+    stretch=0.05,
+    coarse_share=0.0,
+)
+RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE, _CERTIFIED)}
+# The model that the command gives a recipe, unless it is told another.
+ARCHITECTURES: dict[str, dict[str, Any]] = {"certified": {"backbone": "boxes", "pooling_options": {"boxes": 2048}}}
 
 
 def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
     """A named recipe, or the one that a run stored, with changes.
 
-    The names are "fast", "long", "sprint", "paper", "plain", "growing" and "tune".
+    The names are "fast", "long", "sprint", "paper", "plain", "growing", "tune" and "certified".
     An `objective` is an `Objective` or its name. Changing `steps` alone rescales a fixed `step_size`, so that the
     attack still travels as far.
 

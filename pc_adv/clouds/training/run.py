@@ -19,10 +19,8 @@ from pc_adv.victims.victim import Victim, as_victim
 
 
 def threat_for_testing(recipe: CloudRecipe, clouds: Examples) -> Threat:
-    """The threat that a run was trained for, or the default one if it was trained for none."""
-    if recipe.epsilon:
-        return recipe.threat_for(clouds.shape)
-    return coordinate_ball("inf", radius_for(clouds, None), clouds.shape[-1])
+    """The threat that a run was trained for, or the default one if it was trained for none that PGD can search."""
+    return recipe.tested_threat(clouds.shape) or coordinate_ball("inf", radius_for(clouds, None), clouds.shape[-1])
 
 
 def train(
@@ -59,8 +57,11 @@ def train(
         raise InputError(f"Training takes clouds of shape [points, 3], not {list(training.shape)}.")
     if isinstance(recipe, str):
         recipe = get_recipe(recipe).sized_for(training) if recipe in RECIPES else get_recipe(recipe)
-    if recipe.rotate and training.shape[1] > 3:
-        raise InputError("It is unknown how the columns after the third would turn with a cloud. Use `rotate=False`.")
+    for name in ("rotate", "mirror"):
+        if getattr(recipe, name) and training.shape[1] > 3:
+            raise InputError(
+                f"It is unknown how the columns after the third would turn with a cloud. Use `{name}=False`."
+            )
     victim = as_victim(model)
     if recipe.rotate and not victim.abilities.is_ours and abs(Clouds.of(training).from_upright[1, 1]) != 1:
         raise InputError("Training turns clouds about Y, which is not this model's vertical. Use `rotate=False`.")

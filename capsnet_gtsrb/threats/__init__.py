@@ -1,0 +1,1 @@
+"""What can happen to a sign, beside small changes of its pixels."""

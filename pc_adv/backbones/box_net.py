@@ -1,0 +1,92 @@
+"""Box pooling on the coordinates themselves, and a head. It is the network that proofs suit best."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+
+from pc_adv.backbones.base import CloudClassifier
+from pc_adv.backend import Tensor, tuned_for_cpu
+from pc_adv.backend.smoothing import temperature_at
+from pc_adv.certification.prototypes import Prototypes
+from pc_adv.pooling.boxes import BoxPooling
+from pc_adv.pooling.dense_block import DenseBlock
+from pc_adv.victims.abilities import SurrogatePath
+
+_PIECE = 8  # Clouds. No feature map is stored, so this only gives each core its share of a batch.
+
+
+@keras.saving.register_keras_serializable("pc_adv")
+class BoxNet(CloudClassifier):
+    """Logits `[batch, classes]` for clouds `[batch, points, 3]` in the unit ball.
+
+    Args:
+        classes: Their number, or their names.
+        boxes: As for `BoxPooling`, like `ranks`.
+        head_widths: Hidden layers. They raise the accuracy that attacks leave, and lower the proven one.
+        prototypes: The linear scores that each class has in the last layer.
+        points: The cloud size that the model is meant for.
+    """
+
+    backbone = "boxes"
+
+    def __init__(
+        self,
+        classes: int | Sequence[str],
+        *,
+        boxes: int = 1024,
+        ranks: Sequence[int] = (1,),
+        head_widths: Sequence[int] = (),
+        prototypes: int = 4,
+        points: int = 1024,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(classes, points=points, **kwargs)
+        self.pooling = BoxPooling(boxes, ranks)
+        self.head = [DenseBlock(width) for width in head_widths]
+        self.output_layer = Prototypes(self.class_count, prototypes)
+        self.build((None, points, 3))
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        if not self.built:
+            self.call(keras.ops.zeros((1, 1, 3)))
+
+    def call(self, points: Tensor, training: bool = False) -> Tensor:
+        return self._scores(self.global_features(points), training)
+
+    def global_features(self, points: Tensor, training: bool = False) -> Tensor:
+        """The pooling's output, `[batch, boxes]`."""
+        return self.pooling(points)
+
+    def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
+        return lambda points: self._scores(self.pooling.pooled_quickly(points), training)
+
+    def exact_path(self, points: Tensor) -> Tensor:
+        """`call` at inference, bit for bit."""
+        return self.fast_path(points.shape[1:], training=False)(points)
+
+    def surrogate_paths(self) -> dict[str, SurrogatePath]:
+        def smooth(points: Tensor, progress: Tensor) -> Tensor:
+            temperature = temperature_at(progress) * keras.ops.ones_like(points[:, 0, 0])
+            return self._scores(self.pooling.pooled_quickly(points, temperature), False)
+
+        return {"smooth": lambda shape: smooth}
+
+    def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
+        return _PIECE if tuned_for_cpu() else None
+
+    def _scores(self, hidden: Tensor, training: bool) -> Tensor:
+        for layer in self.head:
+            hidden = layer(hidden, training=training)
+        return self.output_layer(hidden)
+
+    def architecture(self) -> dict[str, Any]:
+        options = self._options()
+        return {"backbone": self.backbone, "head_widths": options.pop("head_widths"), "pooling_options": options}
+
+    def _options(self) -> dict[str, Any]:
+        sizes = {"head_widths": [layer.units for layer in self.head], "prototypes": self.output_layer.count}
+        return {"boxes": self.pooling.boxes, "ranks": list(self.pooling.ranks), **sizes}
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self._options()}

@@ -1,0 +1,116 @@
+"""Box pooling, which is ours and not the paper's. Its bounds lose nothing, so it makes models that can be proven."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from pc_adv.backend import Tensor
+from pc_adv.certification import own_rules
+from pc_adv.certification.intervals import Bounds, rounding
+from pc_adv.certification.own_rules import Recounted
+from pc_adv.pooling import box_distances
+from pc_adv.pooling.base import Pooling
+from pc_adv.pooling.feature_map import FastPooling
+from pc_adv.support.errors import InputError, NotBoundedError, require_count
+
+_FIRST_SOFTNESS, _LEAST_SOFTNESS = 0.03, 0.008
+_OPEN_SHARE, _OUTSIDE = 0.35, 2.0  # That share of the faces starts so far out that it plays no part.
+
+
+@keras.saving.register_keras_serializable("pc_adv")
+class BoxPooling(Pooling):
+    """For each of many learned boxes, whether at least k points lie in it.
+
+    A point's distance from a box is `max(low - point, point - high)` over all axes, and is negative inside. A feature
+    is `sigmoid(-s / softness)` of the k-th smallest distance s. No move of the points by epsilon changes s by more than
+    epsilon, and m added or dropped points only take it to another rank, at most m away. The boxes start at a size
+    that suits clouds in the unit ball.
+
+    Args:
+        boxes: Their number, which is that of the features.
+        ranks: The values of k, which the boxes take in turn. 1 suits moved points best. To withstand m added
+            points, each must be above m.
+    """
+
+    input_channels = 3
+    activated_input = False
+
+    def __init__(self, boxes: int = 1024, ranks: Sequence[int] = (1,), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require_count("boxes", boxes)
+        if not (isinstance(ranks, Sequence) and ranks):
+            raise InputError(f"`ranks` must be a list of whole numbers, such as [32, 64], not {ranks!r}.")
+        for rank in ranks:
+            require_count("each of `ranks`", rank)
+        self.boxes, self.ranks = boxes, tuple(ranks)
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        super().build(input_shape)
+        self.faces = self.add_weight(shape=(self.boxes, 2, input_shape[-1]), initializer=_random_faces, name="faces")
+        first = keras.initializers.Constant(math.log(_FIRST_SOFTNESS - _LEAST_SOFTNESS))
+        self.log_softness = self.add_weight(shape=(self.boxes,), initializer=first, name="log_softness")
+
+    def call(self, features: Tensor) -> Tensor:
+        ranks, deepest = self._each_rank(), max(self.ranks)
+        if not own_rules.are_wanted(features):
+            return self._squashed(box_distances.in_stock_operations(features, self.faces, ranks, deepest))
+        distances = box_distances.quickly(features, self.faces, ranks, deepest)
+        return self._squashed(own_rules.declared(distances, features, partial(self._bounds, features, distances)))
+
+    def fast_path(self, points: int, *, training: bool) -> FastPooling:
+        return lambda features: self.pooled_quickly(features.by_point(), features.temperature)
+
+    def pooled_quickly(self, points: Tensor, temperature: Tensor | None = None) -> Tensor:
+        """`call`, bit for bit. With a `temperature`, `[batch]`, it has the smooth backward pass."""
+        return self._squashed(
+            box_distances.quickly(points, self.faces, self._each_rank(), max(self.ranks), temperature)
+        )
+
+    def _each_rank(self) -> Tensor:
+        return ops.convert_to_tensor(np.resize(self.ranks, self.boxes), "int32")
+
+    def _squashed(self, distances: Tensor) -> Tensor:
+        return ops.sigmoid(distances * (-1 / (_LEAST_SOFTNESS + ops.exp(self.log_softness))))
+
+    def _bounds(self, points: Tensor, distances: Tensor, before: Bounds | Recounted) -> Bounds:
+        if isinstance(before, Recounted):
+            return self._bounds_by_rank(points, distances, before)
+        move = ops.max(ops.maximum(before.upper - points, points - before.lower), axis=(1, 2))[:, None]
+        sizes = ops.max(before.size, axis=(1, 2))[:, None] + ops.max(ops.abs(self.faces), axis=(1, 2))
+        reach = move + ops.stop_gradient(rounding() * sizes)
+        return Bounds(distances - reach, distances + reach)
+
+    def _bounds_by_rank(self, points: Tensor, distances: Tensor, change: Recounted) -> Bounds:
+        """Exact, since the clean points' distances stay as they are."""
+        ranks, deepest = self._each_rank(), max(self.ranks) + change.dropped
+        if deepest > change.rows:
+            raise NotBoundedError(f"A proof for these boxes' ranks needs {deepest} points, not {change.rows}.")
+        lower = upper = distances
+        if change.added:
+            left = ranks - change.so_far(change.added)
+            half_widths = ops.min(self.faces[:, 1] - self.faces[:, 0], axis=-1) / 2
+            innermost = -half_widths - rounding() * ops.max(ops.abs(self.faces), axis=(1, 2))
+            lower = ops.where(
+                left > 0, box_distances.quickly(points, self.faces, ops.maximum(left, 1), deepest), innermost
+            )
+        if change.dropped:
+            upper = box_distances.quickly(points, self.faces, ranks + change.so_far(change.dropped), deepest)
+        return Bounds(lower, upper)
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[int | None, ...]:
+        return input_shape[0], self.boxes
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "boxes": self.boxes, "ranks": list(self.ranks)}
+
+
+def _random_faces(shape: tuple[int, ...], dtype: str | None = None) -> Tensor:
+    centres, sides = keras.random.normal((shape[0], 1, shape[2]), stddev=0.35), np.array([[-1], [1]], np.float32)
+    half_widths = ops.exp(keras.random.uniform(centres.shape, math.log(0.03), math.log(0.6)))
+    faces = ops.where(keras.random.uniform(shape) < _OPEN_SHARE, _OUTSIDE * sides, centres + sides * half_widths)
+    return ops.cast(faces, dtype)
