@@ -21,6 +21,7 @@ SMALL_OPTIONS = {
     "pma": {"units": 8, "heads": 2},
     "softpool": {"channels": 4, "top": 5, "units": 3},
     "deepsym": {"widths": (12, 6)},
+    "box": {"boxes": 12, "ranks": (1, 2)},
 }
 
 

@@ -21,7 +21,7 @@ class Affine(SweptThreat):
             shear of 0.1, and those grow with it.
     """
 
-    name, dimensions = "affine", 5
+    name, dimensions, size_title = "affine", 5, "degrees"
 
     epsilon: Annotated[float, Field(gt=0, le=45)] = field(default=float(_USUAL_DEGREES))
 

@@ -48,8 +48,8 @@ def rain(image: np.ndarray, level: int, random: Generator) -> np.ndarray:
 
 
 def night(image: np.ndarray, level: int, random: Generator) -> np.ndarray:
-    """Values fall to between 0.6 and 0.15 of themselves, with the shot noise of 4,000 photons for white."""
-    return np.asarray(random.poisson(4000 * (0.6, 0.45, 0.33, 0.23, 0.15)[level - 1] * image) / 4000)
+    """Values fall to between 0.6 and 0.15 of themselves, with the shot noise of 500 photons for white."""
+    return np.asarray(random.poisson(500 * (0.6, 0.45, 0.33, 0.23, 0.15)[level - 1] * image) / 500)
 
 
 def glare(image: np.ndarray, level: int, random: Generator) -> np.ndarray:

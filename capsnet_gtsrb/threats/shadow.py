@@ -34,7 +34,7 @@ class Shadow(PixelThreat, SweptThreat):
         epsilon: The share of the lightness that it may take away. The paper's shadow leaves 0.43.
     """
 
-    name, dimensions = "shadow", 7
+    name, dimensions, size_title = "shadow", 7, "share of the lightness"
 
     epsilon: PositiveShare = field(default=0.57)
 

@@ -31,7 +31,7 @@ class Sticker(PixelThreat, GuidedThreat):
             distances and light. That is what a printed sticker must do.
     """
 
-    name, graded_by = "sticker", "side"
+    name, graded_by, size_title = "sticker", "side", "side, in 32nds"
 
     side: Annotated[int, Field(ge=1, le=16)] = 8
     lasting: bool = field(default=False, kw_only=True)

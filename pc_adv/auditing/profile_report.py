@@ -58,9 +58,13 @@ def _fooled(attacked: np.ndarray, examples: Examples, result: Result, names: Seq
 
 
 def _corrupted(threat: Corruptions, examples: Examples, result: Result) -> list[Panel]:
-    """The example with the widest spread of values among the first few, since the changes show best on it."""
-    clean, random = max(examples.inputs(slice(16)), key=np.std), np.random.default_rng(0)
+    """The example whose middle has the widest spread of values among the first few, since changes show best on it."""
+    clean, random = max(examples.inputs(slice(16)), key=_spread), np.random.default_rng(0)
     return [Panel(clean, threat.corrupted(clean, kind, LEVELS, random), kind, CLEAN) for kind in threat.kinds]
+
+
+def _spread(example: np.ndarray) -> float:
+    return float(example[tuple(slice(side // 3, side - side // 3) for side in example.shape[:-1])].std())
 
 
 def _axes(label: str, width: float) -> tuple[Figure, Any]:
@@ -77,7 +81,7 @@ def _severity_figure(row: dict[str, Any], threat: Threat, result: Result) -> Fig
     sizes, accuracies, intervals = (
         np.array([own[key] for own in points]) for key in ("epsilon", "robust_accuracy", "robust_interval")
     )
-    figure, axes = _axes(threat.graded_by, 2.8)
+    figure, axes = _axes(threat.size_title, 2.8)
     axes.fill_between(sizes, *intervals.T, color=HELD, alpha=0.15, linewidth=0)
     axes.plot(sizes, accuracies, "o-", color=HELD, markersize=4, clip_on=False)
     axes.plot(threat.amount, row["robust_accuracy"], "D", color=FOOLED, clip_on=False)

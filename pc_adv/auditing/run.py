@@ -37,7 +37,7 @@ from pc_adv.results.result import (
 from pc_adv.results.result_folders import PLAN_FILE, ResultFolder, other_threat_file
 from pc_adv.support.errors import InputError, require_number
 from pc_adv.support.terminal import log
-from pc_adv.threats.balls import NORMS
+from pc_adv.threats.balls import NORMS, NormBall
 from pc_adv.threats.base import Threat
 from pc_adv.threats.guided import SweptThreat
 from pc_adv.victims.victim import AnyModel, Victim
@@ -87,7 +87,9 @@ def _profile(
         log.info(f"Threat {threats.index(threat) + 1} of {len(threats)}: {threat}.")
         if threat.is_worst_case:
             own = {"out": path, "overwrite": overwrite, "reuse": True} | options
-            return replace(_audit(domain, victim, examples, threat, needs_proof, **own), gate=None)
+            # A ball's further rows would only repeat other threats of the profile, under weaker attacks.
+            within = replace(domain, other_threats=lambda *_: {}) if isinstance(threat, NormBall) else domain
+            return replace(_audit(within, victim, examples, threat, needs_proof, **own), gate=None)
         sizes = {"seed": options.get("seed", 0), "batch_size": options.get("batch_size") or domain.batch_size}
         return evaluate(victim, examples, None, threat, out=path, overwrite=overwrite or is_finished(path), **sizes)
 

@@ -13,7 +13,7 @@ from pc_adv.pooling.boxes import BoxPooling
 from pc_adv.pooling.dense_block import DenseBlock
 from pc_adv.victims.abilities import SurrogatePath
 
-_PIECE = 8  # Clouds. No feature map is stored, so this only gives each core its share of a batch.
+_PIECE = 16  # Clouds. No feature map is stored, so this only gives each core its share of a batch.
 
 
 @keras.saving.register_keras_serializable("pc_adv")

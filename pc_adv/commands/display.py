@@ -145,7 +145,7 @@ def print_profile(summary: dict[str, Any]) -> None:
     rows = summary["threats"]
     print_table(["Threat", "Proven", "Worst case, at most", "Average case"], map(cells, rows))
     for row in rows:
-        for other in row.get("other_threats", ()) if row["name"] not in ("linf", "l2") else ():
+        for other in row.get("other_threats", ()):
             print_line(f"With {other['threat']} instead: {_accuracy(other, 'robust')}.")
         if "corruptions" in row:
             print_line("")

@@ -53,7 +53,7 @@ def evaluate(
         program.domain,
         options.given(**vars(settings) | {"loss": settings.loss and settings.loss.lower()}),
     )
-    is_clean = str(attack).lower() == "none"
+    is_clean = (attack or "").lower() == "none"
     chosen = domain.attack(attack, **changes) if attack and not is_clean else None
     ((name, case),) = problem.load([model], chosen).items()
 
@@ -77,7 +77,8 @@ def certify(
     ((name, case),) = problem.load([model]).items()
 
     def measure(threat: "pc_adv.Threat", **where: Any) -> Result:
-        return pc_adv.certify(case.victim, case.examples, threat, **problem.arguments | where)
+        own = None if threat.is_continuous else _attack_on(program.domain, threat, case, None, {})
+        return pc_adv.certify(case.victim, case.examples, threat, own, **problem.arguments | where)
 
     _measure_and_report(program, name, case, measure, problem, out, as_json)
 

@@ -78,7 +78,7 @@ def train(
     recipe: Annotated[
         str | None,
         typer.Option(
-            help="fast (the default), paper, certified, tune (the default with --from) or a run's settings.json. "
+            help="fast (the default), paper, certified, sharpen, tune (the default with --from) or a run's settings.json. "
             "For clouds also long, plain, growing and sprint."
         ),
     ] = None,

@@ -1,9 +1,11 @@
 """Clean and robust accuracy over a data set."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from pc_adv.attacks.base import Attack
 from pc_adv.attacks.estimation import SPSA
@@ -11,6 +13,7 @@ from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.gradient import GradientAttack
 from pc_adv.attacks.pgd import ANNEALED
 from pc_adv.attacks.running import adaptive_attacks, attack_in_turn, classify, make_task, require_victim
+from pc_adv.attacks.tasks import Task
 from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.batches import as_arrays, make_plan, measured, result_of
@@ -27,6 +30,14 @@ from pc_adv.threats.corruptions import Corruptions
 from pc_adv.victims.victim import AnyModel, Victim, as_victim
 
 QUICKEST = replace(ANNEALED, steps=10)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _NoAttack(Attack):
+    name, title, threats = "none", "None", Threat
+
+    def search(self, task: Task) -> np.ndarray:
+        return task.start()
 
 
 def evaluate(
@@ -104,12 +115,16 @@ def evaluate(
         return result_of(parts, None if share else folder)
 
 
-def certify(model: AnyModel, examples: Examples, threat: Threat, attack: Attack = QUICKEST, **options: Any) -> Result:
+def certify(
+    model: AnyModel, examples: Examples, threat: Threat, attack: Attack | None = None, **options: Any
+) -> Result:
     """Prove for each example, if that can be done, that nothing within the threat changes its answer.
 
     The result's `certified` says which are proven. `attack` runs on the others, and those that it cannot break are
-    undecided. The other arguments are those of `evaluate`. A model that cannot be bounded raises `InputError`.
+    undecided. By default it is 10 steps of PGD, and none for dropped points. The other arguments are those of
+    `evaluate`. A model that cannot be bounded raises `InputError`.
     """
+    attack = attack or (QUICKEST if getattr(threat, "is_continuous", True) else _NoAttack())
     return evaluate(as_victim(model), examples, attack, threat, prove=True, **options)
 
 

@@ -17,7 +17,7 @@ from pc_adv.support.processor import in_threads
 
 _BOXES_AT_A_TIME = 256  # Their distances to 1,024 points take 1 MB a cloud.
 _REACH = 3.0  # In temperatures. It falls from 0.09 to 0.009 over an attack, in a cloud of radius 1.
-_CLOUDS_A_THREAD = 16
+_CLOUDS_A_THREAD = 32
 
 
 def in_stock_operations(
@@ -62,18 +62,14 @@ def quickly(points: Tensor, faces: Tensor, ranks: Tensor, deepest: int, temperat
             _smoothly, [points, faces, found, upstream, temperature], like
         )
 
-    return backend.with_gradient(forward)(ops.cast(points, "float32"), ops.convert_to_tensor(faces))
-
-
-def _by_axis(points: np.ndarray) -> np.ndarray:
-    return np.array(points.transpose(0, 2, 1), order="C")
+    return backend.with_gradient(forward)(ops.cast(points, "float32"), ops.copy(faces))
 
 
 def _ranked(points: np.ndarray, faces: np.ndarray, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from pc_adv.pooling import box_kernels
 
     # Copies, since Numba compiles anew for arrays that are read-only.
-    clouds, faces, ranks = _by_axis(np.nan_to_num(points)), np.nan_to_num(faces), np.minimum(ranks, points.shape[1])
+    clouds, faces, ranks = np.nan_to_num(points), np.nan_to_num(faces), np.minimum(ranks, points.shape[1])
     found, which = (np.empty((len(points), len(faces)), dtype) for dtype in (np.float32, np.int32))
     in_threads(
         lambda own: box_kernels.ranked(clouds[own], faces, ranks, found[own], which[own]), len(points), _CLOUDS_A_THREAD
@@ -85,16 +81,16 @@ def _ranked(points: np.ndarray, faces: np.ndarray, ranks: np.ndarray) -> tuple[n
 def _pulled_back(points: np.ndarray, faces: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from pc_adv.pooling import box_kernels
 
-    to_clouds, to_faces = np.zeros_like(clouds := _by_axis(points)), np.zeros_like(faces)
+    to_clouds, to_faces = np.zeros_like(clouds := np.array(points)), np.zeros_like(faces)
     which, upstream = map(np.array, arrays)
     box_kernels.pull_back(clouds, np.array(faces), which, upstream, to_clouds, to_faces)
-    return _by_axis(to_clouds), to_faces
+    return to_clouds, to_faces
 
 
 def _smoothly(points: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from pc_adv.pooling import box_kernels
 
-    to_clouds = np.zeros_like(clouds := _by_axis(points))
+    to_clouds = np.zeros_like(clouds := np.array(points))
     faces, found, upstream, temperature = map(np.array, arrays)
 
     def pull_back(own: slice) -> None:
@@ -102,4 +98,4 @@ def _smoothly(points: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, np.n
         box_kernels.pull_back_smoothly(clouds[own], faces, found[own], upstream[own], reach, to_clouds[own])
 
     in_threads(pull_back, len(points), _CLOUDS_A_THREAD)
-    return _by_axis(to_clouds), np.zeros_like(faces)
+    return to_clouds, np.zeros_like(faces)

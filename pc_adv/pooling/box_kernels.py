@@ -1,25 +1,116 @@
 """Distances from clouds to boxes in three dimensions, without ever storing one for each point and box.
 
 A subtraction rounds alike everywhere, and a maximum not at all, so these give the same bits as the stock operations.
-Clouds are `[batch, 3, points]` and faces `[boxes, 2, 3]`, the low ones first.
+Clouds are `[batch, points, 3]` and faces `[boxes, 2, 3]`, the low ones first.
+
+A cloud is first cut into groups of eight neighbours. No point is nearer to a box than its group's own bounding box is,
+so most groups are never looked into.
 """
 
+from typing import Any
+
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from pc_adv.support.kernels import kernel, summing_kernel
+from pc_adv.support.kernels import inlined_kernel, kernel
+from pc_adv.support.lanes import WIDTH, bits_below, filled, if_below, lane, least, load, store
 
+Lanes = Any
 _MOST = np.int32(2**31 - 1)
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ONE = np.float32(1)
+_CELLS = 16  # Along each axis. Points are put in the order of Morton's curve through these.
+_SPREAD_BITS = np.array([sum((cell >> bit & 1) << 3 * bit for bit in range(4)) for cell in range(_CELLS)])
+_GROUPS_A_MASK = 64
 
 
 @kernel
-def _larger(first: np.float32, second: np.float32) -> np.float32:
-    return first if first > second else second
+def _grouped(cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points' order, their coordinates `[3, points]` in it, and the groups' bounds `[2, 3, groups]`.
+
+    Infinitely far points fill the last groups.
+    """
+    count, cells, starts = len(cloud), np.zeros(len(cloud), np.int64), np.zeros(_CELLS**3 + 1, np.int32)
+    for axis in range(3):
+        low = high = np.float64(cloud[0, axis])
+        for point in range(count):
+            low, high = min(low, cloud[point, axis]), max(high, cloud[point, axis])
+        scale = (_CELLS - 0.001) / max(high - low, 1e-30)
+        for point in range(count):
+            cells[point] |= _SPREAD_BITS[int((cloud[point, axis] - low) * scale)] << axis
+    for cell in cells:
+        starts[cell + 1] += 1
+    for cell in range(_CELLS**3):
+        starts[cell + 1] += starts[cell]
+    groups = -(-count // (WIDTH * _GROUPS_A_MASK)) * _GROUPS_A_MASK
+    order, points = np.zeros(groups * WIDTH, np.int32), np.full((3, groups * WIDTH), np.inf, np.float32)
+    bounds = np.full((2, 3, groups), np.inf, np.float32)
+    for point in range(count):
+        place = starts[cells[point]]
+        starts[cells[point]], order[place] = place + 1, point
+        for axis in range(3):
+            points[axis, place] = cloud[point, axis]
+    for axis in range(3):
+        for group in range(-(-count // WIDTH)):
+            values = load(points, (axis * groups + group) * WIDTH)
+            bounds[0, axis, group], bounds[1, axis, group] = least(values), -least(filled(0) - values)
+    return order, points, bounds
 
 
-@kernel
-def _beyond(low: np.float32, value: np.float32, high: np.float32) -> np.float32:
-    return _larger(low - value, value - high)
+@inlined_kernel
+def _larger(first: Lanes, second: Lanes) -> Lanes:
+    return if_below(second, first, first, second)
+
+
+@inlined_kernel
+def _in_lanes(faces: np.ndarray, box: int) -> tuple[Lanes, ...]:
+    low = filled(faces[box, 0, 0]), filled(faces[box, 0, 1]), filled(faces[box, 0, 2])
+    return low + (filled(faces[box, 1, 0]), filled(faces[box, 1, 1]), filled(faces[box, 1, 2]))  # noqa: RUF005
+
+
+@inlined_kernel
+def _distances(box: tuple[Lanes, ...], values: np.ndarray, lows: int, highs: int, stride: int) -> Lanes:
+    """From eight bounding boxes, whose ends along each axis lie `stride` apart. A point's two ends are the same."""
+    by_x = _larger(box[0] - load(values, highs), load(values, lows) - box[3])
+    by_y = _larger(box[1] - load(values, highs + stride), load(values, lows + stride) - box[4])
+    by_z = _larger(box[2] - load(values, highs + 2 * stride), load(values, lows + 2 * stride) - box[5])
+    return _larger(_larger(by_x, by_y), by_z)
+
+
+@inlined_kernel
+def _to_group(box: tuple[Lanes, ...], points: np.ndarray, group: int) -> Lanes:
+    return _distances(box, points, group * WIDTH, group * WIDTH, points.shape[1])
+
+
+@inlined_kernel
+def _to_bounds(box: tuple[Lanes, ...], bounds: np.ndarray, first_group: int) -> Lanes:
+    return _distances(box, bounds, first_group, 3 * bounds.shape[2] + first_group, bounds.shape[2])
+
+
+@inlined_kernel
+def _lowest(values: Lanes) -> int:
+    """The first lane that holds the least value."""
+    return int(trailing_zeros(~bits_below(filled(least(values)), values)))
+
+
+@inlined_kernel
+def _nearest(box: tuple[Lanes, ...], points: np.ndarray, bounds: np.ndarray, floors: np.ndarray) -> tuple[float, int]:
+    """The least distance, and the place of a point at it."""
+    best, where = filled(np.inf), filled(0)
+    for start in range(0, len(floors), WIDTH):
+        own = _to_bounds(box, bounds, start)
+        store(floors, start, own)
+        best, where = if_below(own, best, own, best), if_below(own, best, filled(start), where)
+    likeliest = int(lane(where, _lowest(best))) + _lowest(best)
+    best, where = _to_group(box, points, likeliest), filled(likeliest)
+    for first in range(0, len(floors), _GROUPS_A_MASK):
+        limit, mask = filled(least(best)), np.uint64(0)
+        for start in range(0, _GROUPS_A_MASK, WIDTH):
+            mask |= bits_below(load(floors, first + start), limit) << np.uint64(start)
+        while mask:
+            group, mask = first + int(trailing_zeros(mask)), mask & (mask - np.uint64(1))
+            own = _to_group(box, points, group)
+            best, where = if_below(own, best, own, best), if_below(own, best, filled(group), where)
+    return least(best), int(lane(where, _lowest(best))) * WIDTH + _lowest(best)
 
 
 @kernel
@@ -39,11 +130,12 @@ def _key(value: np.float32) -> np.int32:
 
 
 @kernel
-def _ranked_key(keys: np.ndarray, rank: int, low: np.int32) -> np.int32:
-    """By bisection between the smallest key, `low`, and the largest. Both ends always move onto a key."""
-    high = low
+def _of_rank(distances: np.ndarray, rank: int) -> tuple[float, int]:
+    """That distance and its place, by bisection. Both ends always move onto a distance. It spoils the array."""
+    keys, low, high = distances.view(np.int32), _MOST, np.int32(-_MOST)
     for point in range(len(keys)):
-        high = max(high, keys[point])
+        key = _mirrored(keys[point])
+        keys[point], low, high = key, min(low, key), max(high, key)
     share = np.float32(min(0.5, 0.1 + rank / len(keys)))
     while low < high:
         middle = np.int32(max(low, min(_key(_value(low) * (_ONE - share) + _value(high) * share), high - 1)))
@@ -55,29 +147,27 @@ def _ranked_key(keys: np.ndarray, rank: int, low: np.int32) -> np.int32:
         low = below if count == rank else above if count < rank else low
         high = above if count == rank - 1 else below if count >= rank else high
         share = np.float32(0.5)
-    return low
+    place = _MOST
+    for point in range(len(keys)):
+        place = min(place, np.int32(point) if keys[point] == low else _MOST)
+    return float(_value(low)), int(place)
 
 
 @kernel
 def ranked(clouds: np.ndarray, faces: np.ndarray, ranks: np.ndarray, found: np.ndarray, which: np.ndarray) -> None:
-    """Fill `found`, `[batch, boxes]`, with each box's distance of its rank, and `which` with the first point at it."""
-    keys = np.empty(clouds.shape[2], np.int32)
+    """Fill `found`, `[batch, boxes]`, with each box's distance of its rank, and `which` with a point at it."""
     for row in range(len(clouds)):
-        xs, ys, zs = clouds[row, 0], clouds[row, 1], clouds[row, 2]
-        for box in range(len(faces)):
-            low_x, low_y, low_z = faces[box, 0, 0], faces[box, 0, 1], faces[box, 0, 2]
-            high_x, high_y, high_z = faces[box, 1, 0], faces[box, 1, 1], faces[box, 1, 2]
-            picked = _MOST
-            for point in range(len(keys)):
-                flat = _larger(_beyond(low_x, xs[point], high_x), _beyond(low_y, ys[point], high_y))
-                key = _key(_larger(flat, _beyond(low_z, zs[point], high_z)))
-                keys[point], picked = key, min(picked, key)
-            if ranks[box] > 1:
-                picked = _ranked_key(keys, ranks[box], picked)
-            first = _MOST
-            for point in range(len(keys)):
-                first = min(first, np.int32(point) if keys[point] == picked else _MOST)
-            found[row, box], which[row, box] = _value(picked), first
+        order, points, bounds = _grouped(clouds[row])
+        floors, distances = np.empty(bounds.shape[2], np.float32), np.empty(points.shape[1], np.float32)
+        for number in range(len(faces)):
+            box = _in_lanes(faces, number)
+            if ranks[number] == 1:
+                distance, place = _nearest(box, points, bounds, floors)
+            else:
+                for group in range(len(floors)):
+                    store(distances, group * WIDTH, _to_group(box, points, group))
+                distance, place = _of_rank(distances[: clouds.shape[1]], ranks[number])
+            found[row, number], which[row, number] = distance, order[place]
 
 
 @kernel
@@ -95,15 +185,15 @@ def pull_back(
             point, farthest, side, axis = which[row, box], np.float32(-np.inf), 0, 0
             for face in range(6):
                 own_side, own_axis = face // 3, face % 3
-                beyond = np.float32(2 * own_side - 1) * (clouds[row, own_axis, point] - faces[box, own_side, own_axis])
+                beyond = np.float32(2 * own_side - 1) * (clouds[row, point, own_axis] - faces[box, own_side, own_axis])
                 if beyond > farthest:
                     farthest, side, axis = beyond, own_side, own_axis
             pull = (2 * side - 1) * upstream[row, box]
-            to_clouds[row, axis, point] += pull
+            to_clouds[row, point, axis] += pull
             to_faces[box, side, axis] -= pull
 
 
-@summing_kernel
+@kernel
 def pull_back_smoothly(
     clouds: np.ndarray,
     faces: np.ndarray,
@@ -112,27 +202,37 @@ def pull_back_smoothly(
     reach: np.ndarray,
     to_clouds: np.ndarray,
 ) -> None:
-    """Add a gradient that each box shares among the points whose distance is within `reach` of the one that counted."""
-    pulls = np.empty(clouds.shape[1:], np.float32)
-    pull_x, pull_y, pull_z = pulls[0], pulls[1], pulls[2]
+    """Fill in a gradient that each box shares among the points within `reach` of the distance that counted."""
+    zero, one = filled(0), filled(1)
     for row in range(len(clouds)):
-        xs, ys, zs, steepness = clouds[row, 0], clouds[row, 1], clouds[row, 2], _ONE / reach[row]
-        for box in range(len(faces)):
-            low_x, low_y, low_z = faces[box, 0, 0], faces[box, 0, 1], faces[box, 0, 2]
-            high_x, high_y, high_z = faces[box, 1, 0], faces[box, 1, 1], faces[box, 1, 2]
-            picked, total = found[row, box], _ZERO
-            for point in range(len(xs)):
-                x, y, z = xs[point], ys[point], zs[point]
-                by_x, by_y, by_z = _beyond(low_x, x, high_x), _beyond(low_y, y, high_y), _beyond(low_z, z, high_z)
-                distance = _larger(_larger(by_x, by_y), by_z)
-                share = _larger(_ONE - abs(distance - picked) * steepness, _ZERO)
-                share *= share
-                total += share
-                pull_x[point] = _ZERO if by_x < distance else share if x - high_x == by_x else -share
-                pull_y[point] = _ZERO if by_y < distance else share if y - high_y == by_y else -share
-                pull_z[point] = _ZERO if by_z < distance else share if z - high_z == by_z else -share
-            scale = upstream[row, box] / _larger(total, _ONE)
+        order, points, bounds = _grouped(clouds[row])
+        pulls, stride, steepness = np.zeros_like(points), points.shape[1], filled(1 / reach[row])
+        near, shares = np.empty(bounds.shape[2], np.int64), np.empty(stride, np.float32)
+        for number in range(len(faces)):
+            box, picked, count, totals = _in_lanes(faces, number), filled(found[row, number]), 0, zero
+            for first in range(0, len(near), _GROUPS_A_MASK):
+                limit, mask = picked + filled(reach[row]), np.uint64(0)
+                for start in range(0, _GROUPS_A_MASK, WIDTH):
+                    mask |= bits_below(_to_bounds(box, bounds, first + start), limit) << np.uint64(start)
+                while mask:
+                    near[count], mask = first + int(trailing_zeros(mask)), mask & (mask - np.uint64(1))
+                    own = _to_group(box, points, near[count])
+                    share = _larger(one - _larger(own - picked, picked - own) * steepness, zero)
+                    store(shares, count * WIDTH, share * share)
+                    count, totals = count + 1, totals + share * share
+            total = np.float32(0)
+            for each in range(WIDTH):
+                total += lane(totals, each)
+            scale = filled(upstream[row, number] / max(total, _ONE))
+            for each in range(count):
+                own, pull = _to_group(box, points, near[each]), scale * load(shares, each * WIDTH)
+                for axis in range(3):
+                    place = axis * stride + near[each] * WIDTH
+                    values = load(points, place)
+                    outward = if_below(values - box[3 + axis], own, zero, pull) - if_below(
+                        box[axis] - values, own, zero, pull
+                    )
+                    store(pulls, place, load(pulls, place) + outward)
+        for place in range(clouds.shape[1]):
             for axis in range(3):
-                target, pull = to_clouds[row, axis], pulls[axis]
-                for point in range(len(xs)):
-                    target[point] += scale * pull[point]
+                to_clouds[row, order[place], axis] = pulls[axis, place]

@@ -31,12 +31,14 @@ class Threat(Plugin, ABC):
         is_continuous: False for a threat that no general search can serve, and that comes with its own attacks.
         is_worst_case: False for changes that chance makes, and that no attacker searches.
         graded_by: The field that `--threat NAME:SIZE` sets, and that a severity curve varies.
+        size_title: What that curve calls it.
     """
 
     is_differentiable: ClassVar[bool] = True
     is_continuous: ClassVar[bool] = True
     is_worst_case: ClassVar[bool] = True
     graded_by: ClassVar[str] = "epsilon"
+    size_title: ClassVar[str] = "epsilon"
 
     if TYPE_CHECKING:
 

@@ -134,6 +134,7 @@ class Certified(Objective):
         clean_weight: Where that weight ends.
         give_up: Above 0 an example's loss levels off at 1 / give_up (Zhang and Sabuncu, 2018), so that those which can
             never be proven do not spoil the rest.
+        sharpness: The margins are multiplied by it first. A higher one spends more on those that are nearly proven.
     """
 
     name, needs_attack = "certified", False
@@ -141,11 +142,12 @@ class Certified(Objective):
     ramp: PositiveShare = 0.3
     clean_weight: Share = 0.1
     give_up: Share = 0.3
+    sharpness: Positive = 1.0
 
     def loss(self, step: TrainingStep) -> Tensor:
         share = ops.minimum(step.progress / self.ramp, 1.0)
         weight, bend = share * (1 - self.clean_weight), ops.maximum(share * self.give_up, 1e-4)
-        worst = -ops.expm1(-bend * ops.logsumexp(-step.proven_margins(share), axis=-1)) / bend
+        worst = -ops.expm1(-bend * ops.logsumexp(-self.sharpness * step.proven_margins(share), axis=-1)) / bend
         clean = ops.sparse_categorical_crossentropy(step.labels, step.scores, from_logits=True)
         return (1 - weight) * clean + weight * worst
 

@@ -1,7 +1,8 @@
-"""How strong the audit is, and whether a disguise fools it."""
+"""How strong the audit is, whether a disguise fools it, and whether it can break a proof."""
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,11 +16,19 @@ import capsnet_gtsrb
 import pc_adv
 from benchmarks import peers
 from benchmarks.measuring import Job, each_in_a_process, peak_gigabytes, timed
-from pc_adv.attacks.running import make_task
+from capsnet_gtsrb.domain import SIGNS
+from pc_adv.attacks.losses import margin
+from pc_adv.attacks.running import attack_in_turn, make_task
+from pc_adv.auditing.cascade import Cascade
 from pc_adv.backbones.inputs import usual_points
 from pc_adv.backend import environment
+from pc_adv.certification.proofs import LEAST_MARGIN, proven_margins
+from pc_adv.clouds.domain import CLOUDS
 from pc_adv.commands import display
+from pc_adv.evaluation.inspection import inspect
 from pc_adv.results.checkpoints import read_card
+from pc_adv.results.descriptions import describe_attack
+from pc_adv.results.parts import Shard
 from pc_adv.support.terminal import log
 
 Data = Annotated[str, typer.Option()]
@@ -32,7 +41,7 @@ _DISGUISES: dict[str, Callable[[keras.Model, Any], Any]] = {
 }
 
 
-def _problem(model: str, data: str, limit: int) -> tuple[Any, pc_adv.Victim, pc_adv.Examples, pc_adv.LinfBall]:
+def _problem(model: str, data: str, limit: int | None) -> tuple[Any, pc_adv.Victim, pc_adv.Examples, pc_adv.LinfBall]:
     """A model's package, victim, test sample and usual threat."""
     is_sign = (read_card(model) or {}).get("domain") == "signs"
     package: Any = capsnet_gtsrb if is_sign else pc_adv
@@ -78,6 +87,32 @@ def strength(model: str, data: Data, limit: int = 100, out: Path | None = None) 
     display.print_table(["Attack", "Robust accuracy", "Broke what the audit left", "Seconds"], rows)
     display.print_line(f"{len(examples)} examples, {is_right.mean():.1%} right when clean.")
     display.print_line(f"{environment.hardware()}; {peers.VERSIONS}.")
+
+
+def proofs(model: str, data: Data, epsilon: float = 0.05, limit: int = 500, times: int = 5, shard: str = "1/1") -> None:
+    """Run the standard audit's attacks, at `times` their budget, on the test examples with the narrowest proofs."""
+    package, victim, examples, _ = _problem(model, data, None)
+    threat, share = pc_adv.LinfBall(epsilon), Shard.parse(shard)
+    batches = examples.batches(256)
+    margins = np.concatenate(
+        [proven_margins(victim, threat, examples.inputs(own), examples.labels[own]) for own in batches]
+    )
+    rows = np.argsort(margins)[np.sum(margins <= LEAST_MARGIN) :][:limit][share.number - 1 :: share.count]
+    task = make_task(victim, threat, examples.inputs(rows), examples.labels[rows], indices=rows)[0]
+    domain, seen = SIGNS if package is capsnet_gtsrb else CLOUDS, inspect(victim, examples, threat, 32)
+    log.info(f"{len(rows)} examples are proven by margins from {margins[rows].min():.2g} to {margins[rows].max():.2g}.")
+    table = []
+    for stage in Cascade(domain, domain.suite("standard"), victim, seen, task.rows(np.arange(2))).stages:
+        budget = "steps" if stage.attack.needs_gradient else "queries"
+        attack = replace(stage.attack, **{budget: times * getattr(stage.attack, budget)})
+        outcome, seconds = timed(partial(attack_in_turn, [attack], victim, task, task.labels))
+        slack = -np.asarray(margin(victim.logits(outcome.adversarial), task.labels)) - margins[rows]
+        table.append(
+            [describe_attack(attack.describe()), outcome.success.sum(), f"{slack.min():.3f}", f"{seconds:.0f}"]
+        )
+        log.info(" | ".join(map(str, table[-1])))
+    display.print_table(["Attack", "Broke", "Least margin left above the proven one", "Seconds"], table)
+    display.print_line(environment.hardware())
 
 
 def disguises(model: str, data: Data, limit: int = 50, only: list[str] | None = None) -> None:

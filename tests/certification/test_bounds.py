@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -11,13 +12,17 @@ import tensorflow as tf
 from keras import layers, ops
 
 import pc_adv
+from capsnet_gtsrb.layers.contrasts import Contrasts
 from pc_adv import Examples, InputError, L2Ball, LinfBall, Victim, cli
-from pc_adv.certification import tf_graphs
+from pc_adv.certification import own_rules, tf_graphs
 from pc_adv.certification.intervals import Bounds
 from pc_adv.certification.proofs import proven, proven_margins
+from pc_adv.certification.prototypes import Prototypes
+from pc_adv.training.objectives import Certified
 from tests.helpers import disturb, linear_model, normal, small_classifier, small_pooling
 
 CLOUDS, IMAGES = normal(3, 6, 3), normal(2, 5, 5, 2)
+CONTRASTS = Contrasts(8)
 
 
 def inside(centres, radius, count=300):
@@ -40,13 +45,17 @@ ON_CLOUDS = {
     "mean": layers.GlobalAveragePooling1D(),
     "product": lambda values: values * (1 - values[:, ::-1]) / -3,
     "deepsets": lambda values: ops.concatenate([values - ops.max(values, 1, keepdims=True), -values], -1),
-    **{name: small_pooling(name, points=9) for name in ("max", "sum", "median", "fspool", "deepsym")},
+    **{
+        name: small_pooling(name, points=9) for name in ("max", "sum", "median", "fspool", "softpool", "deepsym", "box")
+    },
+    "prototypes": keras.Sequential([layers.Flatten(), Prototypes(3, 2)]),
 }
 ON_IMAGES = {
     "conv2d": layers.Conv2D(3, 3, 2, "same"),
     "depthwise": layers.DepthwiseConv2D(2),
     "max": layers.MaxPooling2D(padding="same"),
     "mean": layers.AveragePooling2D(3, 1, "same"),
+    "contrasts": lambda values: CONTRASTS(values / 20),
     "pad": layers.ZeroPadding2D(),
 }
 
@@ -63,7 +72,9 @@ def test_a_layers_bounds_hold_and_close_as_the_radius_does(layer, centres):
     @tf.function(autograph=False)
     def bounds(radius):
         inputs = tf.identity(tf.constant(centres))
-        found = tf_graphs.bounds_of(layer(inputs), inputs, Bounds(inputs - radius, inputs + radius))
+        with own_rules.collected(inputs) as rules:
+            outputs = layer(inputs)
+        found = tf_graphs.bounds_of(outputs, inputs, Bounds(inputs - radius, inputs + radius), rules)
         return found.lower, found.upper
 
     for radius in (0.0, 0.3):
@@ -85,7 +96,9 @@ def test_a_linear_model_is_certified_exactly_within_its_bounds_and_channels():
     assert 0 < np.mean(found > 0) < 1
 
 
-@pytest.mark.parametrize("last", [layers.Dense(3), layers.Dense(1, "sigmoid")], ids=["logits", "one sigmoid"])
+@pytest.mark.parametrize(
+    "last", [layers.Dense(3), layers.Dense(1, "sigmoid"), Prototypes(3)], ids=["logits", "one sigmoid", "prototypes"]
+)
 def test_a_tiny_network_against_every_point_of_a_grid(last):
     hidden = [layers.Dense(12), layers.BatchNormalization(), layers.ReLU(), layers.Dense(12, "relu")]
     victim, centres = (
@@ -105,7 +118,7 @@ def test_bounds_that_overflow_stay_bounds_through_a_sort():
     def bounds(inputs):
         radius = tf.constant([[3e38, 0.0, 0.0]])
         middle = tf.math.top_k(tf.reshape(tf.reshape(9 * inputs, (-1, 1)) @ tf.ones((1, 1)), (1, 3)), 2)[0]
-        found = tf_graphs.bounds_of(middle, inputs, Bounds(inputs - radius, inputs + radius))
+        found = tf_graphs.bounds_of(middle, inputs, Bounds(inputs - radius, inputs + radius), {})
         return found.lower, found.upper
 
     np.testing.assert_allclose(bounds(tf.constant([[0.0, 1, 2]])), [[[18, 9]], [[np.inf, 18]]], rtol=1e-4)
@@ -125,14 +138,14 @@ def test_rounding_that_cancels_a_margin_is_allowed_for():
     ("model", "threat", "message"),
     [
         (lambda: small_classifier(pooling="att", points=6), LinfBall(0.1), "in the layer .*attention"),
-        (lambda: small_classifier(pooling="softpool", points=6), LinfBall(0.1), "soft_pooling"),
         (
             lambda: keras.Sequential([layers.Lambda(lambda x: x[:, 0] + tf.random.normal((3,)))]),
             LinfBall(0.1),
             "Random",
         ),
         (lambda: lambda clouds: np.array(clouds)[:, 0], LinfBall(0.1), "Only a Keras"),
-        (lambda: small_classifier(points=6), pc_adv.attacks.DroppedPoints(1), "Only a norm ball"),
+        (lambda: small_classifier(points=6), pc_adv.DroppedPoints(1), "only if box pooling alone"),
+        (lambda: small_classifier(points=6), pc_adv.Rotation(), "Only a norm ball"),
     ],
 )
 def test_what_cannot_be_bounded_is_refused_by_name(model, threat, message):
@@ -205,3 +218,23 @@ def test_certified_training_makes_a_model_provable():
     history = pc_adv.train(model, examples, examples.sample(2), recipe, threat=LinfBall(9)).history
     assert proven(Victim(model), LinfBall(0.05), examples.inputs(), labels).mean() > 0.7
     assert history[-1]["val_certified_accuracy"] > 0.5
+
+
+def test_a_pytorch_module_is_trained_to_be_provable():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    nn, random, labels = torch.nn, np.random.default_rng(0), np.arange(200) % 2
+    hidden = [
+        nn.Linear(12, 32),
+        nn.BatchNorm1d(32),
+        nn.ReLU(inplace=True),
+        nn.Dropout(0.1),
+        nn.Linear(32, 32),
+        nn.ReLU(),
+    ]
+    victim = Victim(nn.Sequential(nn.Flatten(), *hidden, nn.Linear(32, 2)), channels_first=False)
+    clouds = random.normal(0, 0.1, (200, 4, 3))
+    clouds[:, 0, 0] += labels
+    examples, recipe = Examples(clouds, labels), pc_adv.get_recipe("tune", epochs=12, learning_rate=0.02, epsilon=0.2)
+    recipe = replace(recipe, objective=Certified())
+    assert pc_adv.train(victim, examples, examples.sample(40), recipe, attack_limit=1).card["certified_accuracy"] > 0.7

@@ -5,7 +5,7 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 from pc_adv.backend.profiling import read_trace
 from pc_adv.experiments.overhead import PAPER
-from pc_adv.pooling.registry import POOLINGS
+from pc_adv.pooling.registry import PAPER_POOLINGS
 from tests.helpers import process
 
 
@@ -38,7 +38,7 @@ def test_the_table_has_every_pooling_from_a_real_trace():
     finished = process("-m", "pc_adv", "profile", "--points", 64, "--steps", 2, "--json")
     assert (finished.returncode, finished.stderr) == (0, "")
     rows = {row["pooling"]: row for row in json.loads(finished.stdout)["rows"]}
-    assert rows.keys() == POOLINGS.keys() == PAPER.keys()
+    assert rows.keys() == set(PAPER_POOLINGS) == PAPER.keys()
     assert rows["max"]["parameters"] == rows["max"]["paper"]["parameters"] == 815_336
     widest_map = 8 * 64 * 1024 * 4 / 1e6
     beside_weights = rows["max"]["memory_mb"] - 815_336 * 4 / 1e6

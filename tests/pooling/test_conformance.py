@@ -26,7 +26,7 @@ def test_every_pooling_is_registered_and_exported():
     assert (
         layers - {Pooling, DenseBlock} == set(POOLINGS.values()) == {getattr(package, name) for name in package.__all__}
     )
-    assert list(POOLINGS) == "max sum median att att-gate pma fspool softpool deepsym".split()
+    assert list(POOLINGS) == "max sum median att att-gate pma fspool softpool deepsym box".split()
 
 
 @pytest.fixture(params=POOLINGS)

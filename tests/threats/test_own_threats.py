@@ -88,9 +88,9 @@ def test_an_attack_refuses_a_threat_that_it_cannot_search(attack, threat, messag
 def test_a_threat_with_its_own_attacks_is_audited_by_a_suite_of_those():
     problem = linear_model(KERNEL), Examples(INPUTS, LABELS), DroppedPoints(2)
     with pytest.raises(InputError, match="No attack of the suite standard can run"):
-        pc_adv.audit(*problem)
+        pc_adv.audit(*problem[:2], pc_adv.attacks.AddedPoints(2, 0.1))
     found = pc_adv.audit(*problem, suite=pc_adv.Suite("drops", 1, [DropPoints()]), out="out")
-    assert (found.curve, found.result.distances.max()) == ([], 2)
+    assert ([row["epsilon"] for row in found.curve], found.result.distances.max()) == ([0, 1, 2, 4], 2)
     assert found.robust_accuracy < 1
 
 

@@ -32,7 +32,7 @@ class Lidar(UprightThreat, GuidedThreat):
         lost: How many beams may be lost.
     """
 
-    name = "lidar"
+    name, size_title = "lidar", "slide, in radii"
 
     epsilon: Positive = field(default=0.05)
     lost: Annotated[int, Field(ge=0, le=BEAMS // 2)] = field(default=4, kw_only=True)

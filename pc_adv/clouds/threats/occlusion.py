@@ -37,7 +37,7 @@ class Occlusion(UprightThreat, SweptThreat):
         epsilon: The share of the hidden points that may be lost, the farthest first.
     """
 
-    name, dimensions = "occlusion", 3
+    name, dimensions, size_title = "occlusion", 3, "share of the hidden points"
 
     epsilon: Annotated[float, Field(gt=0, le=1)] = field(default=1.0)
 

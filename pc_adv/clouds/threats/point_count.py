@@ -34,7 +34,7 @@ class _PointCount(Threat):
     """The parameters are the changed clouds themselves."""
 
     is_differentiable = is_continuous = False
-    graded_by = "count"
+    graded_by, size_title = "count", "points"
 
     count: Count
 
@@ -56,7 +56,7 @@ class _PointCount(Threat):
 
 @dataclass(frozen=True)
 class DroppedPoints(_PointCount):
-    """Up to `count` points may be removed. The others stay where they are."""
+    """The points that matter most may be removed. The others stay where they are."""
 
     name = "drop"
 

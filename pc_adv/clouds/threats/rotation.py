@@ -20,7 +20,7 @@ class Rotation(UprightThreat, SweptThreat):
         tilt: It may also lean about each level axis by up to this many degrees.
     """
 
-    name = "rotation"
+    name, size_title = "rotation", "degrees"
 
     epsilon: Annotated[float, Field(gt=0, le=180)] = field(default=180.0)
     tilt: Annotated[float, Field(ge=0, le=180)] = field(default=0.0, kw_only=True)

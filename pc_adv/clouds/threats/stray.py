@@ -31,7 +31,7 @@ class StrayPoints(GuidedThreat):
         replacing: They take the place of the last points, for a model of a fixed size.
     """
 
-    name, graded_by = "add", "count"
+    name, graded_by, size_title = "add", "count", "points"
 
     count: Count = 20
     epsilon: Positive = field(default=1.0, kw_only=True)

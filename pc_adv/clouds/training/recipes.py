@@ -141,7 +141,18 @@ _CERTIFIED = replace(
     stretch=0.05,
     coarse_share=0.0,
 )
-RECIPES = {recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE, _CERTIFIED)}
+# For a model that `certified` has trained. It trades a little clean accuracy for the examples that are nearly proven.
+_SHARPEN = replace(
+    _CERTIFIED,
+    name="sharpen",
+    objective=Certified(ramp=0.001, clean_weight=0.02, give_up=0.5, sharpness=4.0),
+    epochs=25,
+    learning_rate=2.5e-3,
+    stretch=0.02,
+)
+RECIPES = {
+    recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE, _CERTIFIED, _SHARPEN)
+}
 # The model that the command gives a recipe, unless it is told another.
 ARCHITECTURES: dict[str, dict[str, Any]] = {"certified": {"backbone": "boxes", "pooling_options": {"boxes": 2048}}}
 
@@ -149,7 +160,7 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {"certified": {"backbone": "boxes", "
 def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
     """A named recipe, or the one that a run stored, with changes.
 
-    The names are "fast", "long", "sprint", "paper", "plain", "growing", "tune" and "certified".
+    The names are "fast", "long", "sprint", "paper", "plain", "growing", "tune", "certified" and "sharpen".
     An `objective` is an `Objective` or its name. Changing `steps` alone rescales a fixed `step_size`, so that the
     attack still travels as far.
 

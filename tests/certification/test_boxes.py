@@ -1,0 +1,162 @@
+"""Box pooling: its compiled loops against the stock operations, and its proofs against brute force."""
+
+import itertools
+import json
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import pc_adv
+from pc_adv import BoxNet, DroppedPoints, InputError, LinfBall, StrayPoints, Victim, cli
+from pc_adv.certification.proofs import proven, proven_margins
+from pc_adv.certification.spreads import spreads
+from pc_adv.pooling import BoxPooling, box_distances
+from tests.certification.test_bounds import inside, margins_at
+from tests.helpers import normal, outputs_and_gradients
+
+CLOUDS = 0.4 * normal(12, 9, 3)
+
+
+def box_net(ranks, **options):
+    model = BoxNet(3, boxes=24, ranks=ranks, prototypes=2, points=9, **options)
+    model.pooling.log_softness.assign(np.full(24, -1.0))
+    model.output_layer.kernel.assign(normal(*model.output_layer.kernel.shape))
+    return model
+
+
+def test_known_distances():
+    faces, points = (
+        np.array([[[0, 0, 0], [1, 2, 4]]] * 4, "float32"),
+        np.array([[[0.5, 1, 2], [3, 3, 2], [0, -1, 2]]], "f"),
+    )
+    for distances in (box_distances.in_stock_operations, box_distances.quickly):
+        np.testing.assert_array_equal(distances(points, faces, tf.constant([1, 2, 3, 9]), 9), [[-0.5, 1, 2, 2]])
+
+
+@pytest.mark.parametrize("points", [1, 7, 300])
+@pytest.mark.parametrize("step", [0.25, 1e-9], ids=["many ties", "distinct"])
+def test_the_compiled_loop_gives_the_same_bits(points, step):
+    clouds, faces = step * np.round(normal(20, points, 3) / step), np.sort(normal(260, 2, 3), axis=1)
+    ranks = tf.constant(np.resize([1, 2, 5, 33, 299, 400], 260), "int32")
+    expected = box_distances.in_stock_operations(clouds, faces, ranks, 400)
+    np.testing.assert_array_equal(box_distances.quickly(clouds, faces, ranks, 400), expected)
+
+
+def test_the_fast_path_has_the_same_scores_and_gradients_and_passes_nan_on():
+    model = box_net((1, 3), head_widths=(5,))
+    (plain, expected), (fast, found) = (
+        outputs_and_gradients(own, CLOUDS, model.trainable_weights) for own in (model, model.exact_path)
+    )
+    np.testing.assert_array_equal(fast, plain)
+    for own, reference in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, reference, atol=1e-5)
+    assert np.isnan(model.pooling.pooled_quickly(CLOUDS[:1] * np.float32([1, np.nan, 1]))).all()
+
+
+def test_the_smooth_pass_shares_each_boxs_gradient_among_nearby_points():
+    faces, cloud = (
+        np.array([[[-9, -9, -9], [0, 9, 9]]], "float32"),
+        np.array([[[1, 0, 0], [1.15, 5, 0], [2, 0, 0]]], "f"),
+    )
+    with tf.GradientTape() as tape:
+        tape.watch(points := tf.constant(cloud))
+        found = box_distances.quickly(points, faces, tf.constant([1]), 1, tf.constant([0.1]))
+    np.testing.assert_allclose(tape.gradient(found, points)[0], [[0.8, 0, 0], [0.2, 0, 0], [0, 0, 0]], atol=1e-5)
+
+
+def test_spreads_and_their_gradients_are_those_of_the_formula():
+    rows, own, radii = tf.Variable(normal(5, 40)), np.array([0, 3, 3]), np.abs(normal(3, 40, seed=1))
+
+    def formula(radii):
+        return tf.reduce_sum(tf.abs(rows - tf.gather(rows, own)[:, None]) * radii[:, None], -1)
+
+    found = outputs_and_gradients(lambda radii: spreads(tf.identity(rows), own, radii), radii, [rows])
+    for first, second in zip(
+        *map(keras.tree.flatten, (found, outputs_and_gradients(formula, radii, [rows]))), strict=True
+    ):
+        np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5)
+
+
+def test_moved_points_never_go_below_the_proven_margin_and_an_export_has_it_too():
+    victim = Victim(box_net((1, 3)))
+    labels = victim.predictions(CLOUDS)
+    for radius in (1e-4, 0.03):
+        truth, found = (
+            margins_at(victim, inside(CLOUDS, radius), labels),
+            proven_margins(victim, LinfBall(radius), CLOUDS, labels),
+        )
+        assert np.all((found <= truth) & (found > truth - 1e-3 - 40 * radius))
+    export = pc_adv.load_victim(pc_adv.export(victim, "export"))
+    np.testing.assert_array_equal(export.predictions(CLOUDS), labels)
+    assert np.all(margins_at(export, inside(CLOUDS, 0.03, 40), labels) >= found)
+
+
+def test_every_way_of_dropping_two_points_stays_above_the_proven_margin():
+    victim = Victim(box_net((1, 4)))
+    labels = victim.predictions(CLOUDS)
+    kept = [np.stack([CLOUDS[:, own] for own in itertools.combinations(range(9), count)]) for count in (7, 8, 9)]
+    truth = np.min([margins_at(victim, own, labels) for own in kept], axis=0)
+    found = proven_margins(victim, DroppedPoints(2), CLOUDS, labels)
+    assert np.all((found <= truth) & (found > truth - 4))
+
+
+@pytest.mark.parametrize("ranks", [(1, 2), (3, 6)], ids=["ranks that two points capture", "deeper ranks"])
+def test_added_points_anywhere_stay_above_the_proven_margin(ranks):
+    victim = Victim(box_net(ranks))
+    labels, faces = victim.predictions(CLOUDS), victim.model.pooling.faces.numpy()
+    spots = np.concatenate([faces.mean(axis=1), normal(60, 3), 100 * normal(4, 3)])
+    pairs = np.concatenate([np.stack([spots, spots], 1), np.stack([spots, spots[::-1]], 1)])
+    grown = np.concatenate([np.tile(CLOUDS, (len(pairs), 1, 1, 1)), np.repeat(pairs[:, None], 12, axis=1)], axis=2)
+    truth = np.min([margins_at(victim, grown[:, :, :count], labels) for count in (9, 10, 11)], axis=0)
+    found = proven_margins(victim, StrayPoints(2), CLOUDS, labels)
+    assert np.all((found <= truth) & np.isfinite(found))
+
+
+def test_a_count_is_proven_only_where_nothing_else_can_see_it():
+    @dataclass(frozen=True)
+    class AlsoMoved(DroppedPoints): ...
+
+    def network(points, step):
+        inputs = keras.Input((points, 3))
+        pooled = BoxPooling(4)(inputs)
+        return keras.Model(inputs, keras.layers.Dense(3)(keras.layers.Lambda(step, (4,))([inputs, pooled])))
+
+    labels = np.zeros(12, int)
+    proven(Victim(network(None, lambda pair: pair[1])), DroppedPoints(1), CLOUDS, labels)
+    cases = [
+        (
+            network(None, lambda pair: pair[1] * tf.cast(tf.shape(pair[0])[1], "float32")),
+            DroppedPoints(1),
+            "alone sees",
+        ),
+        (network(9, lambda pair: pair[1]), DroppedPoints(1), "fixed number"),
+        (box_net((8,)), DroppedPoints(2), "needs 10 points"),
+        (box_net((1,)), AlsoMoved(1), "Only a norm ball"),
+    ]
+    for model, threat, message in cases:
+        with pytest.raises(InputError, match=message):
+            proven(Victim(model), threat, CLOUDS, labels)
+
+
+def test_the_command_trains_boxes_against_added_and_dropped_points(run_command, shapes):
+    np.savez("shapes.npz", data=shapes[0].inputs(), label=shapes[0].labels)
+    flags = ["--data", "shapes.npz", "--threat", "add:2", "--threat", "drop:2", "--limit", 32, "--json"]
+    sizes = [
+        "--pooling-options",
+        '{"boxes": 64, "ranks": [4, 8]}',
+        "--epochs",
+        6,
+        "--batch-size",
+        32,
+        "--attack-limit",
+        1,
+    ]
+    run_command(cli.main, "train", "--recipe", "certified", *flags, *sizes, "--learning-rate", 0.03, "--out", "run")
+    found = json.loads(run_command(cli.main, "certify", "run", *flags).out)
+    shares = [row["certified_accuracy"] for row in found["threats"]]
+    assert 0.4 < found["certified_accuracy"] <= min(shares) <= found["clean_accuracy"]
+    recipe = pc_adv.get_recipe("run")
+    assert recipe.threats_for((64, 3)) == [StrayPoints(2), DroppedPoints(2)]
