@@ -43,6 +43,7 @@ nav:
   - concepts.md
   - Guides:
       - audit.md
+      - threats.md
       - certify.md
       - attacks.md
       - models.md
@@ -72,6 +73,8 @@ nav:
       - Leaderboard: results/index.md
       - results/training.md
       - results/audit.md
+      - results/proofs.md
+      - results/threats.md
       - results/frameworks.md
       - results/defences.md
       - results/claims.md

@@ -21,7 +21,6 @@ from .clouds.serving import export as export
 from .clouds.threats.corruptions import CloudCorruptions as CloudCorruptions
 from .clouds.threats.lidar import Lidar as Lidar
 from .clouds.threats.occlusion import Occlusion as Occlusion
-from .clouds.threats.point_count import DroppedPoints as DroppedPoints
 from .clouds.threats.rotation import Rotation as Rotation
 from .clouds.threats.stray import StrayPoints as StrayPoints
 from .clouds.training.recipes import get_recipe as get_recipe

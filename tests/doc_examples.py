@@ -34,6 +34,7 @@ import pc_adv.cli
 from capsnet_gtsrb.data.drawn import draw_speed_limit
 from capsnet_gtsrb.data.images import to_inputs, write_image
 from capsnet_gtsrb.training import run as sign_training
+from pc_adv.attacks import DropPoints, GuidedSearch
 from pc_adv.attacks.pgd import ANNEALED
 from pc_adv.auditing.suites import VERSION, Stage, Suite
 from pc_adv.clouds.data.published import MODELNET10_CLASSES, MODELNET40_CLASSES
@@ -128,6 +129,7 @@ def budget_flags(program, arguments):
         return f"{sample} {length}".split()
     if command == "train":
         is_new = is_clouds and "--from" not in values and values.get("--backbone", "pointnet") == "pointnet"
+        is_new = is_new and values.get("--recipe") != "certified"
         return f"--epochs 1 --steps 1 --limit 2 {'--widths 8,8 --head-widths 8' if is_new else ''}".split()
     if command == "reproduce":
         return ("--pooling max --points 32" if "--estimate" in arguments else "--budget smoke").split()
@@ -261,7 +263,7 @@ class _Reader:
 
 def _short_suite(name, region_search, *_):
     blind = Stage(region_search(queries=20), when=lambda seen, _: not seen.is_white_box)
-    return Suite(name, VERSION, [replace(ANNEALED, steps=10), blind])
+    return Suite(name, VERSION, [replace(ANNEALED, steps=10), blind, GuidedSearch(queries=4), DropPoints(steps=1)])
 
 
 def _narrow_sign_model(build, kind, *arguments, **options):

@@ -31,6 +31,3 @@ class LastingSticker(GuidedPGD):
             )
 
         return over_views
-
-    def _passes_a_step(self, access: Access) -> int:
-        return self.draws or 1

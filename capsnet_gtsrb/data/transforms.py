@@ -1,5 +1,7 @@
 """Affine transforms of image batches, `[batch, height, width, channels]`, for augmentation and the affine study."""
 
+from typing import Any
+
 import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
@@ -32,7 +34,7 @@ def affine(
     """
     require_choice("`fill`", fill, FILLS)
     moves = {"degrees": degrees, "right": right, "down": down, "zoom": zoom, "shear": shear}
-    matrices = affine_matrices(*images.shape[:3], **moves)
+    matrices = affine_matrices(len(images), images.shape[1], images.shape[2], **moves)
     return np.asarray(ops.image.affine_transform(images, matrices, fill_mode=FILLS[fill], data_format="channels_last"))
 
 
@@ -55,7 +57,7 @@ def affine_matrices(
     centre_y, centre_x = (height - 1) / 2, (width - 1) / 2
     # Each output pixel looks up where it came from, so the steps are undone in reverse.
     cos, sin = np.cos(np.radians(degrees)) / zoom, np.sin(np.radians(degrees)) / zoom
-    terms = []
+    terms: list[Any] = []
     for by_x, by_y, centre in ((cos - shear * sin, -sin - shear * cos, centre_x), (sin, cos, centre_y)):
         terms += [by_x, by_y, centre - by_x * (centre_x + right) - by_y * (centre_y + down)]
     return np.stack([np.broadcast_to(term, count) for term in (*terms, 0, 0)], axis=1, dtype=np.float32)

@@ -28,7 +28,7 @@ class Affine(SweptThreat):
     def changed(self, clean: np.ndarray, shares: np.ndarray) -> np.ndarray:
         turn, right, down, zoom, shear = shares.T * (self.epsilon / _USUAL_DEGREES)
         shift = {"right": _SHIFT * clean.shape[2] * right, "down": _SHIFT * clean.shape[1] * down}
-        return affine(clean, degrees=_USUAL_DEGREES * turn, zoom=np.exp(_ZOOM * zoom), shear=_SHEAR * shear, **shift)  # type: ignore[arg-type]
+        return affine(clean, degrees=_USUAL_DEGREES * turn, zoom=np.exp(_ZOOM * zoom), shear=_SHEAR * shear, **shift)
 
     def __str__(self) -> str:
         return f"a turn of up to {self.epsilon:.4g} degrees, with a shift, a zoom and a shear"

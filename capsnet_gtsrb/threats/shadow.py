@@ -21,7 +21,7 @@ def darkened(colours: np.ndarray, factor: np.ndarray | float) -> np.ndarray:
     curved = curved + (factor - 1) * (curved[..., 1:2] - _BLACK)  # a and b are differences between these three.
     xyz = np.where(curved > _KNEE, curved * curved * curved, 3 * _KNEE**2 * (curved - _BLACK))
     linear = np.clip(xyz @ np.linalg.inv(_TO_XYZ).T, 0, 1)
-    return np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
+    return np.asarray(np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear))
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Shadow(PixelThreat, SweptThreat):
         )
 
     def guessed(self, start: np.ndarray, number: int, random: np.random.Generator) -> np.ndarray:
-        return self.epsilon * np.append(random.uniform(-1, 1, 6) * random.choice((0.5, 1)), 1)
+        return np.asarray(self.epsilon * np.append(random.uniform(-1, 1, 6) * random.choice((0.5, 1)), 1))
 
     def __str__(self) -> str:
         return f"a shadow that takes up to {self.epsilon:.0%} of the lightness"

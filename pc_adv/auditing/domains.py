@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -63,7 +63,7 @@ class Domain:
         usual_mistakes: What to check when clean accuracy is near chance.
         figure: From clean examples, their attacked inputs, the labels of those and the settings, to a picture.
         gallery: From panels and the settings, to one row of pictures.
-        own_stages: As for `built_in_suite`.
+        own_stages: As for `built_in_suite`. Whether one applies depends on the threat alone.
         training_data: From a model and a data set's name or path, to both as they meet, with the training examples.
         shipped_surrogates: The models that an audit transfers from by default. They know the `shipped_classes`.
         bridges: From the audited model, its examples and a surrogate, to the ways in which that may want them.
@@ -111,15 +111,10 @@ class Domain:
 
     def usual_attack(self, threat: Threat, victim: Victim) -> str:
         """The name of the one that `evaluate` runs if it is not told."""
-        if not threat.is_worst_case:
-            return "none"
-        if not isinstance(threat, GuidedThreat) and threat.is_continuous:
-            return "pgd" if threat.is_differentiable else "random"
-        has_own = not threat.is_continuous or getattr(threat, "lasting", False)
-        suitable = {name: own for name, own in self.attacks.items() if has_own and own.threats}
-        suitable |= {name: ATTACKS[name] for name in ("guided-pgd", "guided")[not threat.suits_pgd :]}
-        usable = (name for name, own in suitable.items() if victim.abilities.gradient or not own.needs_gradient)
-        return next((name for name in usable if isinstance(threat, suitable[name].threats or ())), "pgd")
+        own = [stage.attack for stage in self.own_stages(False) if stage.when(cast(Any, None), threat)]
+        own += [GuidedPGD(), GuidedSearch()][not threat.suits_pgd :] if isinstance(threat, GuidedThreat) else []
+        usable = (attack.name for attack in own if victim.abilities.gradient or not attack.needs_gradient)
+        return next(usable, "pgd" if threat.is_differentiable else "random")
 
     def stored_figure(
         self, folder: Path, result: Result, clean_rows: CleanRows, class_names: Sequence[str] | None

@@ -69,9 +69,9 @@ def bounds_of(
         else:
             after = _through(ops, operation, arguments)
         found |= {own.ref(): _UNKNOWN for own in operation.outputs} | {operation.outputs[0].ref(): after}
-    if not isinstance(after := found.get(output.ref()), Bounds) or after is _UNKNOWN:
+    if not isinstance(last := found.get(output.ref()), Bounds) or last is _UNKNOWN:
         raise _refusal(output.op)
-    return after
+    return last
 
 
 def before_softmax(scores: Tensor) -> tuple[Tensor, str | None]:

@@ -59,7 +59,7 @@ def evaluate(
 
     def measure(threat: "pc_adv.Threat", **where: Any) -> Result:
         own = None if is_clean else _attack_on(domain, threat, case, chosen, changes)
-        shared = problem.arguments | where | {"fallbacks": domain.fallbacks(threat)}
+        shared: dict[str, Any] = problem.arguments | where | {"fallbacks": domain.fallbacks(threat)}
         shared |= {} if threat.is_worst_case else {"goal": None}
         return pc_adv.evaluate(
             case.victim, case.examples, own, threat if own or not threat.is_worst_case else None, **shared
@@ -143,7 +143,7 @@ def merge(
 ) -> None:
     """Join the shards of an evaluation or an audit."""
     runner.start_backend()
-    from pc_adv.auditing.run import audit_files, audit_of
+    from pc_adv.auditing.one_threat import audit_files, audit_of
     from pc_adv.evaluation.batches import result_of
     from pc_adv.results.parts import Shard, gather_shards
     from pc_adv.results.result_folders import ResultFolder

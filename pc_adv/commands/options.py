@@ -180,7 +180,7 @@ class ThreatFlags:
         if name.lower() not in named:
             choices = ", ".join(["linf", "linf:SIZE", "l2:SIZE", *named, "all"])
             raise InputError(f"--threat must be {choices} or module:Class, not {whole!r}.")
-        threat = build_plugin(f"{name}#{settings}", pc_adv.Threat, named)
+        threat: pc_adv.Threat = build_plugin(f"{name}#{settings}", pc_adv.Threat, named)
         if size and (threat := threat.resized(size.amount)).amount != size.amount:
             raise InputError(f"The size of {name} is a whole number, not {typed or epsilon}.")
         return threat

@@ -65,24 +65,35 @@ def _experiment(folder: Path, page: Path, with_tables: bool) -> str:
     return "\n".join([*tables, *figures])
 
 
+def _threat(card: dict[str, Any]) -> str:
+    threat = card["pgd_threat"]
+    if "count" in threat:
+        return f"{threat['name']}:{threat['count']}"
+    return f"{255 * threat['epsilon']:.3g}/255" if card["domain"] == "signs" else f"{threat['epsilon']:g}"
+
+
 def leaderboard() -> str:
-    """The shipped classifiers of each domain, the most robust first. PGD-200 flatters, so the unaudited come last."""
+    """The shipped classifiers of each domain, the most robust first. PGD-200 flatters, so the unaudited come later.
+
+    Those for another threat than the usual one come last.
+    """
 
     def row(name: str, card: dict[str, Any]) -> list[str]:
         recipe = card["recipe"]
-        training = card["model"].get("defence") or ("Adversarial" if recipe["epsilon"] else "Plain")
+        training = card["model"].get("defence") or recipe["objective"].partition("#")[0].capitalize()
         training += ", rotated" if recipe.get("rotate") is True else ""
         audit = headline(card, "audit") + " (older suite)" * (card.get("audit_version", VERSION) < VERSION)
-        return [name, card["data"]["name"], training, *(headline(card, kind) for kind in ("clean", "pgd")), audit]
+        figures = [headline(card, "clean"), headline(card, "pgd"), audit, headline(card, "certified")]
+        return [name, card["data"]["name"], training, _threat(card), *figures]
 
-    def rank(card: dict[str, Any]) -> tuple[bool, float, float]:
+    def rank(card: dict[str, Any]) -> tuple[bool, bool, float, float]:
         worst = min(card.get("audit_accuracy", 1), card["pgd_accuracy"])
-        return "audit_accuracy" not in card, -worst, -card["clean_accuracy"]
+        return _threat(card) not in ("0.05", "8/255"), "audit_accuracy" not in card, -worst, -card["clean_accuracy"]
 
     rows = []
     for domain in ("clouds", "signs"):
         cards = {name: card for name, card in shipped_cards(domain).items() if "pgd_accuracy" in card}
         rows += [row(name, cards[name]) for name in sorted(cards, key=lambda name: rank(cards[name]))]
-    header = ["Checkpoint", "Data", "Training", "Clean", "Under PGD-200", "Under the audit"]
-    notes = ["The L-infinity radius is 0.05 for clouds and 8/255 for images. Attacks on a defence are adaptive."]
+    header = ["Checkpoint", "Data", "Training", "Threat", "Clean", "Under PGD-200", "Under the audit", "Proven"]
+    notes = ["A number is an L-infinity radius. Attacks on a defence are adaptive."]
     return Table("leaderboard", "Accuracy on the test set", header, rows, notes).markdown()

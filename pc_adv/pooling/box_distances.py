@@ -26,7 +26,7 @@ def in_stock_operations(
     """The reference, and what an export holds. No rank is above `deepest`."""
     count, parts = ops.shape(points)[1], []
     kept = min(deepest, count) if isinstance(count, int) else ops.minimum(deepest, count)
-    columns = [column[:, None] for column in ops.unstack(points, axis=-1)]
+    columns = [points[:, None, :, axis] for axis in range(points.shape[-1])]
     for start in range(0, faces.shape[0], _BOXES_AT_A_TIME):
         own = slice(start, start + _BOXES_AT_A_TIME)
         lows, highs = (ops.unstack(faces[own, side, :, None], axis=1) for side in (0, 1))

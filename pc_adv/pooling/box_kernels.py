@@ -37,8 +37,8 @@ def _grouped(cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         scale = (_CELLS - 0.001) / max(high - low, 1e-30)
         for point in range(count):
             cells[point] |= _SPREAD_BITS[int((cloud[point, axis] - low) * scale)] << axis
-    for cell in cells:
-        starts[cell + 1] += 1
+    for point in range(count):
+        starts[cells[point] + 1] += 1
     for cell in range(_CELLS**3):
         starts[cell + 1] += starts[cell]
     groups = -(-count // (WIDTH * _GROUPS_A_MASK)) * _GROUPS_A_MASK

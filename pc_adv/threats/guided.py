@@ -68,10 +68,11 @@ class SweptThreat(GuidedThreat):
     def guessed(self, start: np.ndarray, number: int, random: np.random.Generator) -> np.ndarray:
         # Every fourth is a corner, where the worst case often lies.
         corner = np.sign(spread_evenly(number // 4, self.dimensions) + 1e-6)
-        return self.epsilon * (spread_evenly(number - number // 4, self.dimensions) if number % 4 < 3 else corner)
+        shares = spread_evenly(number - number // 4, self.dimensions) if number % 4 < 3 else corner
+        return np.asarray(self.epsilon * shares)
 
     def varied(self, parameters: np.ndarray, progress: float, random: np.random.Generator) -> np.ndarray:
-        return parameters + self.epsilon * random.normal(0, 0.4 * 0.02**progress, parameters.shape)
+        return np.asarray(random.normal(parameters, self.epsilon * 0.4 * 0.02**progress))
 
 
 def strength(shares: np.ndarray) -> np.ndarray:

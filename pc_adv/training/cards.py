@@ -59,7 +59,7 @@ def first_measurements(
 def proof_measurement(victim: Victim, test: Examples, threat: Threat) -> Measurement:
     """The share of `test` that is proven."""
     count = sum(proven(victim, threat, test.inputs(batch), test.labels[batch]).sum() for batch in test.batches(64))
-    figures = {"accuracy": count / len(test), "interval": list(interval(int(count), len(test)))}
+    figures: dict[str, Any] = {"accuracy": count / len(test), "interval": list(interval(int(count), len(test)))}
     return Measurement(threat=threat.describe(), suite=PROOF, sample=_sample(test.describe()), **figures)
 
 

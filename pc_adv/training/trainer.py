@@ -98,8 +98,10 @@ class ClassifierTrainer(Trainer):
 
     def call(self, batch: tuple[Any, Tensor], training: bool = False) -> Tensor:
         (parts, progress), scores = batch, []
-        for part, threat in zip(parts, self._threats(), strict=True):
-            step = TrainingStep(self.victim, self.network, *part, threat, progress, **self.phase.loss_options)
+        for (clean, changed, labels), threat in zip(parts, self._threats(), strict=True):
+            step = TrainingStep(
+                self.victim, self.network, clean, changed, labels, threat, progress, **self.phase.loss_options
+            )
             self.add_loss(ops.mean(self.recipe.objective.loss(step)) / len(parts))
             if step.scores is None:
                 raise InputError(f"The objective {self.recipe.objective.name} must call step.logits or step.loss.")

@@ -136,7 +136,7 @@ def test_a_resumed_comparison_does_not_keep_the_audit_of_other_code():
 
 
 def test_training_meets_every_kind_of_threat_in_one_batch(shapes):
-    more = (pc_adv.StrayPoints(4), pc_adv.DroppedPoints(4), pc_adv.Rotation(), pc_adv.CloudCorruptions())
+    more = (pc_adv.StrayPoints(4), pc_adv.attacks.DroppedPoints(4), pc_adv.Rotation(), pc_adv.CloudCorruptions())
     seen = {}
 
     class Watched(pc_adv.Objective):

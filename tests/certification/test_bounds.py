@@ -144,7 +144,7 @@ def test_rounding_that_cancels_a_margin_is_allowed_for():
             "Random",
         ),
         (lambda: lambda clouds: np.array(clouds)[:, 0], LinfBall(0.1), "Only a Keras"),
-        (lambda: small_classifier(points=6), pc_adv.DroppedPoints(1), "only if box pooling alone"),
+        (lambda: small_classifier(points=6), pc_adv.attacks.DroppedPoints(1), "only if box pooling alone"),
         (lambda: small_classifier(points=6), pc_adv.Rotation(), "Only a norm ball"),
     ],
 )

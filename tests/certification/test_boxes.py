@@ -10,7 +10,8 @@ import pytest
 import tensorflow as tf
 
 import pc_adv
-from pc_adv import BoxNet, DroppedPoints, InputError, LinfBall, StrayPoints, Victim, cli
+from pc_adv import BoxNet, InputError, LinfBall, StrayPoints, Victim, cli
+from pc_adv.attacks import DroppedPoints
 from pc_adv.certification.proofs import proven, proven_margins
 from pc_adv.certification.spreads import spreads
 from pc_adv.pooling import BoxPooling, box_distances
@@ -91,7 +92,8 @@ def test_moved_points_never_go_below_the_proven_margin_and_an_export_has_it_too(
         assert np.all((found <= truth) & (found > truth - 1e-3 - 40 * radius))
     export = pc_adv.load_victim(pc_adv.export(victim, "export"))
     np.testing.assert_array_equal(export.predictions(CLOUDS), labels)
-    assert np.all(margins_at(export, inside(CLOUDS, 0.03, 40), labels) >= found)
+    exported = proven_margins(export, LinfBall(0.03), CLOUDS, labels)
+    assert np.all((found - 1e-3 < exported) & (exported <= margins_at(export, inside(CLOUDS, 0.03, 40), labels)))
 
 
 def test_every_way_of_dropping_two_points_stays_above_the_proven_margin():

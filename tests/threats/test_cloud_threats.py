@@ -6,8 +6,8 @@ import tensorflow as tf
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist
 
-from pc_adv import CloudCorruptions, DroppedPoints, Lidar, Occlusion, Rotation, StrayPoints, Victim, run_attack
-from pc_adv.attacks import DropPatches, GuidedPGD, GuidedSearch
+from pc_adv import CloudCorruptions, Lidar, Occlusion, Rotation, StrayPoints, Victim, run_attack
+from pc_adv.attacks import DropPatches, DroppedPoints, GuidedPGD, GuidedSearch
 from pc_adv.clouds.threats.frames import in_unit_ball
 from pc_adv.clouds.threats.lidar import BEAMS
 from pc_adv.conformance import check_threat

@@ -74,7 +74,8 @@ class Lidar(UprightThreat, GuidedThreat):
     def guessed(self, start: np.ndarray, number: int, random: np.random.Generator) -> np.ndarray:
         heading, band = spread_evenly(number, 2)
         scores = 1 - np.abs(np.linspace(-1, 1, BEAMS) - np.clip(1.3 * band, -1, 1))  # Neighbours are lost together.
-        return self.epsilon * np.concatenate([[heading], scores, random.choice((-1, 1), len(start) - 1 - BEAMS)])
+        slides = random.choice((-1, 1), len(start) - 1 - BEAMS)
+        return np.asarray(self.epsilon * np.concatenate([[heading], scores, slides]))
 
     def varied(self, parameters: np.ndarray, progress: float, random: np.random.Generator) -> np.ndarray:
         changed, slides = parameters.copy(), len(parameters) - 1 - BEAMS

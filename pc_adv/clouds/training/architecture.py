@@ -37,9 +37,9 @@ def choose_architecture(
             raise InputError(
                 f"{name} has box pooling, and no point layers. Those choices are for {', '.join(BACKBONES)}."
             )
-        own = {"pooling_options": {}, "head_widths": []} | (stored if stored.get("backbone") == name else {})
-        options = own["pooling_options"] | (pooling_options or {})
-        return {"backbone": name, "pooling_options": options, "head_widths": own["head_widths"]} | sizes
+        own = stored if stored.get("backbone") == name else {}
+        options = own.get("pooling_options", {}) | (pooling_options or {})
+        return {"backbone": name, "pooling_options": options, "head_widths": own.get("head_widths", [])} | sizes
     if name in NETWORKS:
         if pooling_options or (pooling or "max").lower() != "max":
             raise InputError(f"{name} always pools by the maximum. A pooling is for {', '.join(BACKBONES)}.")
