@@ -108,17 +108,8 @@ _CERTIFIED = replace(
     keep="last",
     augmentation="slight",
 )
-# For a model that `certified` has trained. It trades a little clean accuracy for the examples that are nearly proven.
-_SHARPEN = replace(
-    _CERTIFIED,
-    name="sharpen",
-    objective=Certified(ramp=0.001, clean_weight=0.15, give_up=0.5, sharpness=3.0),
-    epochs=14,
-    learning_rate=7e-4,
-)
-_FOR_PROOFS = {"certified": _CERTIFIED, "sharpen": _SHARPEN}  # They suit any model that can be bounded.
 RECIPES = {
-    "contrast": {"fast": replace(_CERTIFIED, name="fast", epochs=4), "tune": _TUNE, **_FOR_PROOFS},
+    "contrast": {"fast": replace(_CERTIFIED, name="fast", epochs=4), "certified": _CERTIFIED, "tune": _TUNE},
     "capsnet": {
         "fast": replace(_FAST, epochs=4, learning_rate=0.03, unrouted_share=0.75),
         "paper": _KUMAR,
@@ -131,10 +122,10 @@ RECIPES = {
 
 
 def get_recipe(model: str = "capsnet", source: str | Path = "fast", **changes: Any) -> SignRecipe:
-    """A model's "fast", "paper", "tune", "certified" or "sharpen" recipe, or a run's, with changes.
+    """A model's "fast", "paper", "tune" or "certified" recipe, or a run's, with changes.
 
     >>> get_recipe("vgg", "paper", epsilon=8 / 255).epochs
     120
     """
     require_choice("model", model, RECIPES)
-    return resolve_recipe(source, RECIPES[model] | _FOR_PROOFS, changes)
+    return resolve_recipe(source, RECIPES[model] | {"certified": _CERTIFIED}, changes)

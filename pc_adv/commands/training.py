@@ -78,8 +78,8 @@ def train(
     recipe: Annotated[
         str | None,
         typer.Option(
-            help="fast (the default), paper, certified, sharpen, tune (the default with --from) or a run's "
-            "settings.json. For clouds also long, plain, growing and sprint."
+            help="fast (the default), paper, certified, tune (the default with --from) or a run's "
+            "settings.json. For clouds also long, plain, growing, sprint and sharpen."
         ),
     ] = None,
     threat_flags: ThreatFlags,

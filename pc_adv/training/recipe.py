@@ -80,6 +80,8 @@ class Recipe(Settings):
     sprint: bool = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.more_threats, list):
+            object.__setattr__(self, "more_threats", tuple(self.more_threats))
         super().__post_init__()
         object.__setattr__(self, "epsilon", self.threat.amount if self.threat else self.epsilon)
         if self.more_threats and not self.epsilon:

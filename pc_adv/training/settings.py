@@ -46,7 +46,6 @@ def resolve_recipe(source: str | Path, named: Mapping[str, AnyRecipe], changes: 
     if "threat" not in changes and any(threats):
         first, *more = (own and build_plugin(own, Threat, kind.named_threats) for own in threats)
         changes = {"threat": first, "more_threats": tuple(more)} | changes
-    changes |= {"more_threats": tuple(changes["more_threats"])} if "more_threats" in changes else {}
     try:
         own = {name: value for name, value in stored.items() if name not in ("objective", "threat", "more_threats")}
         base = kind(**own) if own else named[str(source)]
