@@ -33,16 +33,16 @@ RELEASED = {
     pc_adv: "PGD Examples InputError L2Ball LinfBall PointCloudClassifier Result Victim evaluate export get_recipe "
     "load_data load_model load_splits load_victim read_cloud run_attack train Audit audit "
     "Adapter Attack Defence Goal Objective Spec Stage Suite Task Threat TrainingStep get_suite "
-    "certify compare",
+    "certify compare BoxNet CloudCorruptions Lidar Occlusion Profile Rotation StrayPoints",
     pc_adv.attacks: "APGD BIM FGSM MIM NES SPSA AddPoints AddedPoints DropPoints DroppedPoints Evolution Patches SimBA "
-    "CarliniWagner RandomSearch",
+    "CarliniWagner RandomSearch DropPatches GuidedPGD GuidedSearch",
     pc_adv.dupnet: "DUPNet PUNet import_punet",
     pc_adv.gvg: "GatherPGD GvGPointNet2",
     pc_adv.pointnet: "PointNet PointNet2 import_pointnet",
     pc_adv.pooling: "AttentionPooling DeepSymPooling FSPooling GatedAttentionPooling MaxPooling MedianPooling "
-    "PMAPooling SoftPooling SumPooling",
+    "PMAPooling SoftPooling SumPooling BoxPooling",
     capsnet_gtsrb: "CapsAttack CapsuleNet LeNet VGGNet export get_recipe import_ameen load_data load_model "
-    "load_splits load_victim read_image train Square audit get_suite",
+    "load_splits load_victim read_image train Square audit get_suite Affine ContrastNet Shadow SignCorruptions Sticker",
 }
 
 

@@ -8,7 +8,7 @@ import typer
 
 import capsnet_gtsrb
 from capsnet_gtsrb.cli.options import DATA_HELP
-from pc_adv.commands.options import given
+from pc_adv.commands.options import Size, given
 from pc_adv.commands.training import Request, TrainingFlags
 from pc_adv.support.errors import InputError
 
@@ -39,6 +39,9 @@ class SignTraining(TrainingFlags):
 
         devices, size, stored = backend.distribution_scope(), request.size, request.stored.get("model", {})
         changes = request.changes | given(epsilon=size and size.amount)
+        if "threat" in changes and not (changes["threat"] or size or request.stored or request.recipe == "certified"):
+            size = Size(8 / 255, True)  # A ball was named, and these recipes would otherwise train plainly.
+            changes["epsilon"] = size.amount
         if request.start:
             victim, is_plain = bounded(request.start), str(changes.get("objective")).lower() == "plain"
             if size or (request.recipe == "tune" and not is_plain):

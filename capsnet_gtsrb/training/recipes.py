@@ -109,7 +109,6 @@ _CERTIFIED = replace(
     augmentation="slight",
 )
 RECIPES = {
-    "contrast": {"fast": replace(_CERTIFIED, name="fast", epochs=4), "certified": _CERTIFIED, "tune": _TUNE},
     "capsnet": {
         "fast": replace(_FAST, epochs=4, learning_rate=0.03, unrouted_share=0.75),
         "paper": _KUMAR,
@@ -118,6 +117,7 @@ RECIPES = {
     "lenet": {"fast": replace(_FAST, epochs=12), "paper": _AMEEN, "tune": _TUNE},
     # Muon's steps make kernels grow, and nine layers without normalisation multiply the growth. Decay checks it.
     "vgg": {"fast": replace(_FAST, epochs=16, weight_decay=0.05), "paper": replace(_AMEEN, epochs=120), "tune": _TUNE},
+    "contrast": {"fast": replace(_CERTIFIED, name="fast", epochs=4), "certified": _CERTIFIED, "tune": _TUNE},
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pc_adv.auditing.outcome import Audit
-from pc_adv.results.result import RESULT_FILE, Result
+from pc_adv.results.result import AUDIT_FILE, RESULT_FILE, Result
 from pc_adv.threats.base import Threat
 
 
@@ -25,6 +25,18 @@ class Profile(Audit):
     @property
     def has_worst_case(self) -> bool:
         return self.result.adversarial_predictions is not None
+
+    @property
+    def robust_accuracy(self) -> float:
+        return float(self.summary()["robust_accuracy"])
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Profile":
+        """Read what an audit wrote there, with its parts."""
+        whole = Audit.load(folder)
+        paths = {name: Path(folder, name) for name in whole.result.settings.get("parts", ())}
+        parts = {name: (Audit if (path / AUDIT_FILE).exists() else Result).load(path) for name, path in paths.items()}
+        return cls(**vars(whole), parts=parts)
 
     def summary(self) -> dict[str, Any]:
         """An audit's, with a row for each of the `threats`. With only an average-case one, the figure is its mean."""

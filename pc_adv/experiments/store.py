@@ -27,7 +27,8 @@ from pc_adv.threats.balls import LinfBall
 from pc_adv.victims.victim import Victim
 
 _UPDATE_PASSES = 2.2  # A training update costs about this many gradients of the input.
-_UNCHOSEN = ("objective", "threat", "sprint")  # No regime sets these, so adding one leaves the trained models in use.
+# No regime sets these, so adding one leaves the trained models in use.
+_UNCHOSEN = ("objective", "threat", "more_threats", "balance", "sprint", "mirror", "stretch")
 
 
 class StoredModel:

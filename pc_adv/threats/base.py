@@ -30,7 +30,7 @@ class Threat(Plugin, ABC):
             attacks run.
         is_continuous: False for a threat that no general search can serve, and that comes with its own attacks.
         is_worst_case: False for changes that chance makes, and that no attacker searches.
-        graded_by: The field that `--threat NAME:SIZE` sets, and that a severity curve varies.
+        graded_by: The field that a size after its name sets, and that a severity curve varies.
         size_title: What that curve calls it.
     """
 

@@ -1,6 +1,7 @@
 """Several threats at once, through the commands."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -73,6 +74,7 @@ def test_a_profile_keeps_the_worst_of_each_example_and_sets_the_average_apart(ru
     assert [row["robust_accuracy"] for row in found["threats"]] == [holds[0].mean(), mean, holds[1].mean()]
     assert [row["epsilon"] for row in found["threats"][0]["curve"]] == [0, 10, 20, 40, 80, 160]
     assert not found["warnings"]
+    assert pc_adv.Profile.load("out").summary()["threats"] == found["threats"]
     page = Path("out/report.html").read_text()
     assert page.count("<img") == 6
     assert "Physical threats are simulated" in page
@@ -135,6 +137,7 @@ def test_a_resumed_comparison_does_not_keep_the_audit_of_other_code():
     assert (first[0], other[0]) == (1, 0)
 
 
+@pytest.mark.slow
 def test_training_meets_every_kind_of_threat_in_one_batch(shapes):
     more = (pc_adv.StrayPoints(4), pc_adv.attacks.DroppedPoints(4), pc_adv.Rotation(), pc_adv.CloudCorruptions())
     seen = {}
@@ -157,3 +160,15 @@ def test_balance_draws_rare_classes_more_often():
     for balance, share in ((0.0, 0.1), (0.5, 0.25), (1.0, 0.5)):
         drawn = pc_adv.get_recipe(balance=balance).drawn_for_epoch(labels, random)
         assert (len(drawn), labels[drawn].mean()) == pytest.approx((1000, share), abs=0.02)
+
+
+def test_a_card_takes_every_figure_of_a_profile(run_command, trained_run, shapes):
+    shutil.copytree(trained_run.folder, "run")
+    threats = [pc_adv.Rotation(10), pc_adv.CloudCorruptions()]
+    rows = pc_adv.audit(pc_adv.load_victim("run"), shapes[1].sample(4), threats, quick=True, out="out").summary()[
+        "threats"
+    ]
+    added = json.loads(run_command(cli.main, "record", "run", "out", "--json").out)["measurements"][-2:]
+    assert [(own["suite"], own["accuracy"]) for own in added] == [
+        (suite, row["robust_accuracy"]) for suite, row in zip(["quick", "average"], rows, strict=True)
+    ]

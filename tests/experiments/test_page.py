@@ -41,7 +41,13 @@ def test_a_changed_record_changes_the_page(tmp_path):
 
 
 def test_an_unaudited_checkpoint_never_leads_an_audited_one(monkeypatch):
-    base = {"recipe": {"epsilon": 0.05}, "model": {}, "data": {"name": "Shapes"}}
+    base = {
+        "recipe": {"objective": "adversarial"},
+        "domain": "clouds",
+        "pgd_threat": {"epsilon": 0.05},
+        "model": {},
+        "data": {"name": "Shapes"},
+    }
     figures = {"flattered": {"pgd": 0.7}, "weak": {"pgd": 0.6, "audit": 0.3}, "strong": {"pgd": 0.5, "audit": 0.4}}
     cards = {name: dict(base) for name in figures}
     for name, card in cards.items():

@@ -11,7 +11,7 @@ from pc_adv.clouds.threats.frames import UprightThreat, in_unit_ball
 from pc_adv.threats.guided import SweptThreat, strength
 
 _DISTANCE = 3.0  # Of the sensor, in the cloud's radii.
-_MIRROR = 100.0  # The flip's radius, in the farthest point's distances. A larger one finds more points visible.
+_MIRROR = 10.0  # The flip's radius, in the farthest point's distances. At 100, a sphere's far side shows through.
 _HIGHEST = np.radians(60)
 
 
