@@ -68,13 +68,14 @@ def quickly(points: Tensor, faces: Tensor, ranks: Tensor, deepest: int, temperat
 def _ranked(points: np.ndarray, faces: np.ndarray, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from pc_adv.pooling import box_kernels
 
+    is_broken = np.isnan(faces).any(axis=(1, 2))
     # Copies, since Numba compiles anew for arrays that are read-only.
     clouds, faces, ranks = np.nan_to_num(points), np.nan_to_num(faces), np.minimum(ranks, points.shape[1])
     found, which = (np.empty((len(points), len(faces)), dtype) for dtype in (np.float32, np.int32))
     in_threads(
         lambda own: box_kernels.ranked(clouds[own], faces, ranks, found[own], which[own]), len(points), _CLOUDS_A_THREAD
     )
-    found[~np.isfinite(points).all(axis=(1, 2))] = np.nan
+    found[~np.isfinite(points).all(axis=(1, 2))] = found[:, is_broken] = np.nan
     return found, which
 
 
