@@ -27,6 +27,20 @@ def mild(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return np.asarray(np.clip(contrasted * np.exp(within(0.5, 1, 1, 1) + within(0.1, 1, 1, images.shape[-1])), 0, 1))
 
 
+def relit(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Give most images the black level and the contrast that another of the batch has in its middle.
+
+    GTSRB shows each physical sign in one light, by which a model could otherwise know it.
+    """
+    height, width = images.shape[1:3]
+    middles = images[:, height // 4 : height - height // 4, width // 4 : width - width // 4].mean(axis=-1)
+    black, white = np.percentile(middles, [5, 95], axis=(1, 2)).astype(np.float32).reshape(2, -1, 1, 1, 1)
+    own, contrast = np.arange(len(images)), white - black + 1 / 255
+    others = np.where(random.random(len(own)) < 0.8, random.permutation(own), own)
+    gain = np.minimum(contrast[others] / contrast, 1.5)  # More would show a dark image's noise.
+    return np.asarray(np.clip(black[others] + (images - black) * gain, 0, 1))
+
+
 def kumar(images: np.ndarray, step: int, random: np.random.Generator) -> np.ndarray:
     """Kumar's: large changes of pose, flips, brightness and contrast, on a share of the batches that decays.
 

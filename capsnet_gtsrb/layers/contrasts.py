@@ -10,53 +10,70 @@ from keras import ops
 from pc_adv.backend import Tensor
 from pc_adv.support.errors import require_count
 
-_SIDE, _STRIDE = 5, 2
-_FIRST_GAIN = 30.0
-# Only a kernel's direction counts, so its size sets how fast it learns. Each step's noise widens the bounds.
-_FIRST_WEIGHT = 2.0
+_THRESHOLDS = (6 / 255, 40 / 255)
+_RISE = 0.5  # A feature climbs from 0 to 1 over that share of its threshold.
+_DISTANCES, _SPREAD = (2 / 32, 6 / 32), 5 / 32  # In sides of the image. A sign's pictogram is in its middle.
 _COLOUR_SHARE = 1 / 8
 
 
 @keras.saving.register_keras_serializable("capsnet_gtsrb")
 class Contrasts(keras.layers.Layer):
-    """`tanh(relu(...))` of a 5 by 5 convolution with stride 2, whose filters start as one value minus another.
+    """For each of many pairs of values in an image, whether the first exceeds the second by a threshold.
 
-    A filter's absolute weights sum to a learned gain, so a change of epsilon moves it by at most that gain times
-    epsilon. An edge that is strong enough saturates its feature, which no such change can then move.
+    From `[batch, height, width, colours]` in [0, 1] to `[batch, pairs]`. A change of epsilon moves a difference by at
+    most twice that, so it cannot touch a feature whose edge is strong enough. The pairs and their thresholds are drawn
+    at random and never trained. Most compare one colour at two nearby places, and the rest two colours at one place.
 
     Args:
-        filters: Their number.
+        pairs: Their number.
     """
 
-    def __init__(self, filters: int, **kwargs: Any) -> None:
+    def __init__(self, pairs: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        require_count("`filters`", filters)
-        self.filters = filters
+        require_count("`pairs`", pairs)
+        self.pairs = pairs
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        shape, first = (_SIDE, _SIDE, input_shape[-1], self.filters), keras.initializers.Constant(math.log(_FIRST_GAIN))
-        self.kernel = self.add_weight(shape=shape, initializer=_random_pairs, name="kernel")
-        self.log_gain = self.add_weight(shape=(self.filters,), initializer=first, name="log_gain")
-        self.bias = self.add_weight(shape=(self.filters,), initializer="zeros", name="bias")
+        def places(_: Any, dtype: str | None = None) -> Tensor:
+            return ops.convert_to_tensor(_random_pairs(self.pairs, input_shape[1:]), dtype)
+
+        def thresholds(shape: tuple[int, ...], dtype: str | None = None) -> Tensor:
+            return ops.exp(keras.random.uniform(shape, *map(math.log, _THRESHOLDS), dtype=dtype))
+
+        # As floats, since TensorFlow keeps a variable of integers on the CPU, where XLA on a GPU cannot read it.
+        self.places = self.add_weight((2, self.pairs), places, trainable=False, name="places")
+        self.thresholds = self.add_weight((1, self.pairs), thresholds, trainable=False, name="thresholds")
 
     def call(self, images: Tensor) -> Tensor:
-        kernel = self.kernel * (ops.exp(self.log_gain) / ops.sum(ops.abs(self.kernel), axis=(0, 1, 2)))
-        return ops.tanh(ops.relu(ops.conv(images, kernel, _STRIDE, data_format="channels_last") + self.bias))
+        return ops.minimum(ops.relu(self._excess(images) * (1 / (_RISE * self.thresholds))), 1.0)
+
+    def smoothly(self, images: Tensor, width: Tensor) -> Tensor:
+        """`call`, with the gradient of a step that is `width` wider, and so reaches the features that are at 0 or 1."""
+        rise = _RISE * self.thresholds
+        soft = ops.sigmoid((self._excess(images) - rise / 2) * (4 / (rise + width)))
+        return self.call(ops.stop_gradient(images)) + (soft - ops.stop_gradient(soft))
+
+    def _excess(self, images: Tensor) -> Tensor:
+        # Taking whole rows is many times faster than taking single values.
+        rows = ops.transpose(ops.reshape(images, (-1, math.prod(images.shape[1:]))))
+        first, second = (ops.take(rows, ops.cast(self.places[side], "int32"), axis=0) for side in range(2))
+        return ops.transpose(first - second) - self.thresholds
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[int | None, ...]:
-        return input_shape[0], *((side - _SIDE) // _STRIDE + 1 for side in input_shape[1:3]), self.filters
+        return input_shape[0], self.pairs
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "filters": self.filters}
+        return {**super().get_config(), "pairs": self.pairs}
 
 
-def _random_pairs(shape: tuple[int, ...], dtype: str | None = None) -> Tensor:
-    """Most compare one colour at two places that are not neighbours. The rest compare two colours at one place."""
-    random = np.random.default_rng(int(keras.random.randint((), 0, 2**31 - 1)))
-    kernel, places = np.zeros(shape, np.float32), np.argwhere(np.ones(shape[:2]))
-    for number in range(shape[-1]):
-        place, (colour, other_colour, *_) = random.choice(places), random.permutation(shape[2])
-        far = random.choice(places[np.abs(places - place).max(axis=1) > 1])
-        other = (*place, other_colour) if number < _COLOUR_SHARE * shape[-1] else (*far, colour)
-        kernel[(*place, colour, number)], kernel[(*other, number)] = _FIRST_WEIGHT, -_FIRST_WEIGHT
-    return ops.convert_to_tensor(kernel, dtype)
+def _random_pairs(count: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Positions in the flattened image, `[2, count]`."""
+    random, sides = np.random.default_rng(int(keras.random.randint((), 0, 2**31 - 1))), np.array(shape[:2])
+    is_colour = random.random(count) < _COLOUR_SHARE
+    lengths = np.where(is_colour, 0, np.exp(random.uniform(*np.log(_DISTANCES), count)))
+    angles, first = random.uniform(0, 2 * np.pi, count), random.normal(0.5, _SPREAD, (count, 2))
+    second = first + (lengths * np.stack([np.sin(angles), np.cos(angles)])).T
+    rows, columns = np.moveaxis((np.stack([first, second]) * sides).clip(0, sides - 1).astype(int), -1, 0)
+    colours = random.integers(shape[2], size=count)
+    others = (colours + is_colour * random.integers(1, max(shape[2], 2), size=count)) % shape[2]
+    return random.permuted(np.ravel_multi_index((rows, columns, np.stack([colours, others])), shape), axis=0)

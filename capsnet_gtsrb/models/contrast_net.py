@@ -12,8 +12,9 @@ from capsnet_gtsrb.layers.contrasts import Contrasts
 from capsnet_gtsrb.models.base import SignClassifier
 from pc_adv.backend import Tensor
 from pc_adv.certification.prototypes import Prototypes
+from pc_adv.victims.abilities import SurrogatePath
 
-_BORDER = 2  # Pixels. GTSRB leaves a tenth of each side around the sign.
+_WIDEST, _NARROWEST = 24 / 255, 2 / 255  # Of the smooth pass, as an attack begins and as it ends.
 
 
 @keras.saving.register_keras_serializable("capsnet_gtsrb")
@@ -21,7 +22,7 @@ class ContrastNet(SignClassifier):
     """One layer of pixel comparisons, and several linear scores for each class.
 
     Args:
-        filters: The comparisons at each place.
+        pairs: The comparisons.
         prototypes: The linear scores that each class has.
     """
 
@@ -31,13 +32,13 @@ class ContrastNet(SignClassifier):
         self,
         classes: int | Sequence[str] = GTSRB_CLASSES,
         *,
-        filters: int = 48,
-        prototypes: int = 4,
+        pairs: int = 7168,
+        prototypes: int = 3,
         initialisation: str = "scaled",
         **kwargs: Any,
     ) -> None:
         super().__init__(classes, initialisation, **kwargs)
-        self.contrasts, self.flatten = Contrasts(filters), keras.layers.Flatten()
+        self.contrasts = Contrasts(pairs)
         self.output_layer = Prototypes(self.class_count, prototypes)
         self.build(self.input_shape)
 
@@ -46,7 +47,14 @@ class ContrastNet(SignClassifier):
             self.call(ops.zeros((1, *SIGN_SHAPE)))
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
-        return self.output_layer(self.flatten(self.contrasts(images[:, _BORDER:-_BORDER, _BORDER:-_BORDER])))
+        return self.output_layer(self.contrasts(images))
+
+    def surrogate_paths(self) -> dict[str, SurrogatePath]:
+        def smooth(images: Tensor, progress: Tensor) -> Tensor:
+            width = _WIDEST * ops.power(_NARROWEST / _WIDEST, ops.reshape(progress, (-1, 1)))
+            return self.output_layer(self.contrasts.smoothly(images, width))
+
+        return {"smooth": lambda shape: smooth}
 
     def options(self) -> dict[str, Any]:
-        return {"filters": self.contrasts.filters, "prototypes": self.output_layer.count}
+        return {"pairs": self.contrasts.pairs, "prototypes": self.output_layer.count}

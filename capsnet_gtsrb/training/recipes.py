@@ -31,14 +31,14 @@ class SignRecipe(Recipe):
 
     Attributes:
         initialisation: "original" or "scaled", for a model that `train` builds from its name.
-        augmentation: "none", "kumar", or ours: "mild", and "slight", which only changes the pose a little.
+        augmentation: "none", "kumar", or ours: "mild", and "relit", which swaps the images' light.
         unrouted_share: The share of the epochs, rounded down, in which a CapsuleNet trains with one iteration.
         capsule_dropout: The dropout rate of a CapsuleNet that `train` builds.
     """
 
     domain, named_threats = "signs", THREATS
     initialisation: Literal["scaled", "original"]
-    augmentation: Literal["none", "slight", "mild", "kumar"]
+    augmentation: Literal["none", "relit", "mild", "kumar"]
     unrouted_share: Share
     capsule_dropout: Share
 
@@ -53,8 +53,8 @@ class SignRecipe(Recipe):
     def augment(self, inputs: np.ndarray, epoch: int, step: int, random: np.random.Generator) -> np.ndarray:
         if self.augmentation == "kumar":
             return augmentation.kumar(inputs, step, random)
-        if self.augmentation == "slight":
-            return augmentation.posed(inputs, random, share=0.4)
+        if self.augmentation == "relit":
+            return augmentation.posed(augmentation.relit(inputs, random), random, share=0.4)
         return augmentation.mild(inputs, random) if self.augmentation == "mild" else inputs
 
 
@@ -100,13 +100,13 @@ _TUNE = replace(_FAST, name="tune", epochs=5, learning_rate=1e-3, epsilon=USUAL_
 _CERTIFIED = replace(
     _TUNE,
     name="certified",
-    objective=Certified(clean_weight=0.15),
+    objective=Certified(ramp=0.1, clean_weight=0.04, give_up=0.15),
     epsilon=4 / 255,
     epochs=40,
-    batch_size=128,
-    learning_rate=2e-3,
+    batch_size=256,
+    learning_rate=6e-3,
     keep="last",
-    augmentation="slight",
+    augmentation="relit",
 )
 RECIPES = {
     "capsnet": {

@@ -33,26 +33,30 @@ def save_exactly(model: keras.Model, path: Path) -> None:
 def save_compact(model: keras.Model, path: Path) -> None:
     """Save an ordinary `.keras` file with its kernels in 16 bits. Keras widens them again on loading.
 
-    Vectors (biases, batch-norm statistics) keep 32 bits, as does a kernel that 16 would distort.
+    Vectors (biases, batch-norm statistics) keep 32 bits, as does a kernel that 16 would distort. So does whatever is
+    not trained, since it may be a table of positions or a data set's mean.
     A huge kernel is also rounded to a grid and deflated by HDF5, which leaves it under 8 bits a value.
     """
     with staged(path) as temporary:
         model.save(temporary)
         with zipfile.ZipFile(temporary) as archive:
             members = {name: archive.read(name) for name in archive.namelist()}
-        members[_WEIGHTS_MEMBER] = _with_half_kernels(members[_WEIGHTS_MEMBER])
+        constants = {own.numpy().tobytes() for own in model.non_trainable_weights}
+        members[_WEIGHTS_MEMBER] = _with_half_kernels(members[_WEIGHTS_MEMBER], constants)
         with zipfile.ZipFile(temporary, "w") as archive:
             for name, content in members.items():
                 archive.writestr(name, content)
 
 
-def _with_half_kernels(weights: bytes) -> bytes:
+def _with_half_kernels(weights: bytes, constants: set[bytes]) -> bytes:
     buffer = io.BytesIO()
     with h5py.File(io.BytesIO(weights)) as source, h5py.File(buffer, "w") as target:
 
         def copy(name: str, item: h5py.Group | h5py.Dataset) -> None:
             if isinstance(item, h5py.Group):
                 copied = target.require_group(name)
+            elif item[()].tobytes() in constants:
+                copied = target.create_dataset(name, data=item[()])
             elif item.size >= _HUGE_KERNEL and item.dtype == np.float32:
                 values = _narrowed(_on_grid(item[()]))
                 copied = target.create_dataset(name, data=values, compression="gzip", shuffle=True)

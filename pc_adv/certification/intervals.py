@@ -111,26 +111,32 @@ def rectified(function: Callable[[Tensor], Tensor], before: Bounds) -> Bounds:
     return replace(rearranged(function, [before]), terms=0, source=Rectified(before) if _is_rows(before) else None)
 
 
-def linear(ops: Ops, function: Callable[[Tensor, Tensor], Tensor], before: Bounds, weights: Any, terms: int) -> Bounds:
+def linear(
+    ops: Ops, function: Callable[[Tensor, Tensor], Tensor], before: Bounds, weights: Any, terms: int, error: Any = None
+) -> Bounds:
     """Through `function(values, weights)`, each of whose outputs sums at most `terms` products of the two.
 
-    Without `weights` they are positive and fixed, as those of a mean are.
+    Without `weights` they are positive and fixed, as those of a mean are. `error` is what each value adds to the
+    rounding, if that is less than its share of such a sum.
     """
     centre, radius = (before.upper + before.lower) / 2, (before.upper - before.lower) / 2
     middle = function(centre, weights)
-    radius = radius + rounding(terms) * before.size if ops.is_proof else radius
+    if ops.is_proof:
+        radius = radius + (rounding(terms) * before.size if error is None else error)
     spread = function(radius, None if weights is None else abs(weights))
     return Bounds(middle - spread, middle + spread, terms)
 
 
 def dense(ops: Ops, before: Bounds, matrix: Tensor) -> Bounds:
-    """Through a product with `[inputs, outputs]` on the last axis."""
-    terms = int(matrix.shape[0])
-    after = linear(ops, lambda values, weights: values @ weights, before, matrix, terms)
+    """Through a product with `[inputs, outputs]` on the last axis. Adding an exact zero rounds nothing."""
+    error = None
+    if ops.is_proof:
+        size = before.size
+        error = rounding(ops.sum_last(ops.where(size > 0, 1 + 0 * size, size))[..., None]) * size
+    after = linear(ops, lambda values, weights: values @ weights, before, matrix, int(matrix.shape[0]), error)
     if not _is_rows(before):
         return after
-    error = rounding(terms) * (before.size @ abs(matrix)) if ops.is_proof else 0.0
-    return replace(after, source=Affine(before, matrix, 1.0, 0.0, error))
+    return replace(after, source=Affine(before, matrix, 1.0, 0.0, 0.0 if error is None else error @ abs(matrix)))
 
 
 def scaled(ops: Ops, before: Bounds, scale: Tensor, shift: Tensor) -> Bounds:

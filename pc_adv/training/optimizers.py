@@ -32,7 +32,7 @@ class FusedAdam(keras.optimizers.Adam):
 
     def __init__(self, learning_rate: Any, weight_decay: float, **kwargs: Any) -> None:
         super().__init__(learning_rate, epsilon=1e-8, weight_decay=weight_decay or None, **kwargs)
-        self.exclude_from_weight_decay(var_names=["bias", "gamma", "beta", "faces", "log_softness", "log_gain"])
+        self.exclude_from_weight_decay(var_names=["bias", "gamma", "beta", "faces", "log_softness"])
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         update_step = super().update_step

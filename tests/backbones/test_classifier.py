@@ -65,6 +65,14 @@ def test_a_compact_file_rounds_kernels_only(tmp_path):
         np.testing.assert_array_equal(stored, original.astype("float16") if is_rounded else original)
 
 
+def test_a_compact_file_keeps_what_is_not_trained_exactly(tmp_path):
+    table = keras.layers.Dense(2, trainable=False)
+    model = keras.Sequential([keras.Input((1,)), table])
+    table.kernel.assign([[2049.0, 0.1]])  # 16 bits hold neither.
+    save_compact(model, tmp_path / "model.keras")
+    np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras").get_weights()[0], table.kernel)
+
+
 def test_a_stored_model_cannot_name_code_to_import(tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("open('ran', 'w').close()")
     monkeypatch.syspath_prepend(tmp_path)

@@ -22,7 +22,7 @@ from pc_adv.training.objectives import Certified
 from tests.helpers import disturb, linear_model, normal, small_classifier, small_pooling
 
 CLOUDS, IMAGES = normal(3, 6, 3), normal(2, 5, 5, 2)
-CONTRASTS = Contrasts(8)
+CONTRASTS = Contrasts(64)
 
 
 def inside(centres, radius, count=300):
@@ -82,6 +82,18 @@ def test_a_layers_bounds_hold_and_close_as_the_radius_does(layer, centres):
         values = np.reshape(layer(points.reshape(-1, *centres.shape[1:])), (len(points), *lower.shape))
         assert np.all((lower <= values) & (values <= upper))
         assert radius or np.max(upper - lower) < 1e-3
+
+
+def test_inputs_that_are_exactly_zero_cost_no_allowance_for_rounding():
+    def margin(width):
+        model = keras.Sequential(
+            [keras.Input((1, width)), layers.Flatten(), layers.ReLU(), layers.Dense(2, None, False)]
+        )
+        model.set_weights([np.tile([[100.0, 99.0]], (width, 1))])
+        values = np.where(np.arange(width) < 4, 1, -1).astype("float32")[None, None]
+        return proven_margins(Victim(model), LinfBall(0.25), values, np.array([0]))[0]
+
+    assert 2.99 < margin(4) == margin(4000) < 3
 
 
 def test_a_linear_model_is_certified_exactly_within_its_bounds_and_channels():

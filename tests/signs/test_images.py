@@ -178,6 +178,16 @@ def test_transforms_equal_those_of_tensorflow_addons(fill, fill_mode):
     np.testing.assert_allclose(affine(images, zoom=0.5, fill=fill), shrunk, atol=1e-4)
 
 
+def test_relit_images_take_one_anothers_light_and_keep_their_pattern():
+    pattern = (np.indices((32, 32, 3)).sum(axis=0) % 32 < 16)[:, :, [0, 0, 0]].astype("float32")
+    images = np.stack([0.2 + 0.6 * pattern, 0.05 + 0.1 * pattern] * 50)
+    relit = augmentation.relit(images, np.random.default_rng(0))
+    black, contrast = relit.min(axis=(1, 2, 3)), np.ptp(relit, axis=(1, 2, 3))
+    np.testing.assert_allclose(relit, black[:, None, None, None] + contrast[:, None, None, None] * pattern, atol=1e-6)
+    lights = set(zip(np.round(100 * black), np.round(100 * contrast), strict=True))
+    assert lights == {(20, 60), (5, 10), (20, 15)}  # A dark image gains half of its contrast at most.
+
+
 def test_only_kumars_augmentation_flips_and_it_fades():
     random, images = np.random.default_rng(0), np.zeros((50, 32, 32, 3), np.float32)
     images[:, :, :16] = 0.9

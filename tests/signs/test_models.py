@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import capsnet_gtsrb
 import pc_adv
-from capsnet_gtsrb import CapsuleNet, LeNet, VGGNet, import_ameen
+from capsnet_gtsrb import CapsuleNet, ContrastNet, LeNet, VGGNet, import_ameen
 from capsnet_gtsrb.data.images import to_inputs
 from capsnet_gtsrb.layers.equalisation import LocalEqualisation
 from capsnet_gtsrb.models.ameen import match_variables
@@ -58,6 +58,28 @@ def test_a_model_is_saved_exported_and_differentiated_through_its_preprocessing(
         np.testing.assert_allclose(victim.scores(images[2:3]), scores[2:3], atol=1e-4)
     served = tf.saved_model.load("base/1").signatures["serving_default"](image=tf.constant(images))
     np.testing.assert_allclose(served["probabilities"], keras.ops.softmax(scores), atol=1e-4)
+
+
+def test_a_contrast_is_a_step_in_the_difference_of_two_nearby_values():
+    model, images = ContrastNet(3, pairs=500), to_inputs(noise(4, 32, 32, 3) // 4)
+    places, thresholds = model.contrasts.get_weights()
+    first, second = images.reshape(4, -1)[:, places.astype(int)].transpose(1, 0, 2)
+    np.testing.assert_allclose(model.contrasts(images), (2 * (first - second) / thresholds - 2).clip(0, 1), atol=1e-5)
+    rows, columns, colours = np.diff(np.unravel_index(places.astype(int), (32, 32, 3)), axis=1)[:, 0]
+    assert np.hypot(rows, columns).max() < 7.5
+    assert not np.any(rows[colours != 0] | columns[colours != 0])
+
+
+def test_the_smooth_pass_of_contrasts_keeps_the_scores_and_has_a_gradient_on_a_blank_image():
+    model, blank = ContrastNet(3, pairs=500), np.full((2, 32, 32, 3), 0.5, "float32")
+    smooth = model.surrogate_paths()["smooth"](blank.shape[1:])
+    scores, (gradient,) = outputs_and_gradients(model, blank)
+    assert not np.any(gradient)
+    with tf.GradientTape() as tape:
+        tape.watch(images := tf.constant(blank))
+        found = smooth(images, tf.constant([0.0, 0.5]))
+    np.testing.assert_array_equal(found, scores)
+    assert np.count_nonzero(tape.gradient(found, images)[0]) > 500
 
 
 def test_the_other_command_names_the_right_one():
