@@ -12,7 +12,7 @@ from pc_adv.support.errors import require_count
 
 _THRESHOLDS = (6 / 255, 40 / 255)
 _RISE = 0.5  # A feature climbs from 0 to 1 over that share of its threshold.
-_DISTANCES, _SPREAD = (2 / 32, 6 / 32), 5 / 32  # In sides of the image. A sign's pictogram is in its middle.
+_NEAREST, _FARTHEST, _SPREAD = 2 / 32, 6 / 32, 5 / 32  # In sides of the image. A sign's pictogram is in its middle.
 _COLOUR_SHARE = 1 / 8
 
 
@@ -70,7 +70,7 @@ def _random_pairs(count: int, shape: tuple[int, ...]) -> np.ndarray:
     """Positions in the flattened image, `[2, count]`."""
     random, sides = np.random.default_rng(int(keras.random.randint((), 0, 2**31 - 1))), np.array(shape[:2])
     is_colour = random.random(count) < _COLOUR_SHARE
-    lengths = np.where(is_colour, 0, np.exp(random.uniform(*np.log(_DISTANCES), count)))
+    lengths = np.where(is_colour, 0, np.exp(random.uniform(math.log(_NEAREST), math.log(_FARTHEST), count)))
     angles, first = random.uniform(0, 2 * np.pi, count), random.normal(0.5, _SPREAD, (count, 2))
     second = first + (lengths * np.stack([np.sin(angles), np.cos(angles)])).T
     rows, columns = np.moveaxis((np.stack([first, second]) * sides).clip(0, sides - 1).astype(int), -1, 0)

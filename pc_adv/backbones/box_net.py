@@ -22,7 +22,7 @@ class BoxNet(CloudClassifier):
 
     Args:
         classes: Their number, or their names.
-        boxes: As for `BoxPooling`, like `ranks`.
+        boxes: As for `BoxPooling`, like `ranks` and `of_points`.
         head_widths: Hidden layers. They raise the accuracy that attacks leave, and lower the proven one.
         prototypes: The linear scores that each class has in the last layer.
         points: The cloud size that the model is meant for.
@@ -36,13 +36,14 @@ class BoxNet(CloudClassifier):
         *,
         boxes: int = 1024,
         ranks: Sequence[int] = (1,),
+        of_points: int | None = None,
         head_widths: Sequence[int] = (),
         prototypes: int = 4,
         points: int = 1024,
         **kwargs: Any,
     ) -> None:
         super().__init__(classes, points=points, **kwargs)
-        self.pooling = BoxPooling(boxes, ranks)
+        self.pooling = BoxPooling(boxes, ranks, of_points)
         self.head = [DenseBlock(width) for width in head_widths]
         self.output_layer = Prototypes(self.class_count, prototypes)
         self.build((None, points, 3))
@@ -52,14 +53,18 @@ class BoxNet(CloudClassifier):
             self.call(keras.ops.zeros((1, 1, 3)))
 
     def call(self, points: Tensor, training: bool = False) -> Tensor:
-        return self._scores(self.global_features(points), training)
+        return self.scores_of(self.global_features(points), training)
 
     def global_features(self, points: Tensor, training: bool = False) -> Tensor:
         """The pooling's output, `[batch, boxes]`."""
         return self.pooling(points)
 
+    def features_within(self, points: Tensor, epsilon: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Those features, and their least and greatest values within an L-infinity ball."""
+        return self.pooling.pooled_within(points, epsilon)
+
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
-        return lambda points: self._scores(self.pooling.pooled_quickly(points), training)
+        return lambda points: self.scores_of(self.pooling.pooled_quickly(points), training)
 
     def exact_path(self, points: Tensor) -> Tensor:
         """`call` at inference, bit for bit."""
@@ -68,17 +73,18 @@ class BoxNet(CloudClassifier):
     def surrogate_paths(self) -> dict[str, SurrogatePath]:
         def smooth(points: Tensor, progress: Tensor) -> Tensor:
             temperature = temperature_at(progress) * keras.ops.ones_like(points[:, 0, 0])
-            return self._scores(self.pooling.pooled_quickly(points, temperature), False)
+            return self.scores_of(self.pooling.pooled_quickly(points, temperature), False)
 
         return {"smooth": lambda shape: smooth}
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         return _PIECE if tuned_for_cpu() else None
 
-    def _scores(self, hidden: Tensor, training: bool) -> Tensor:
+    def scores_of(self, features: Tensor, training: bool) -> Tensor:
+        """The head."""
         for layer in self.head:
-            hidden = layer(hidden, training=training)
-        return self.output_layer(hidden)
+            features = layer(features, training=training)
+        return self.output_layer(features)
 
     def architecture(self) -> dict[str, Any]:
         options = self._options()
@@ -86,7 +92,8 @@ class BoxNet(CloudClassifier):
 
     def _options(self) -> dict[str, Any]:
         sizes = {"head_widths": [layer.units for layer in self.head], "prototypes": self.output_layer.count}
-        return {"boxes": self.pooling.boxes, "ranks": list(self.pooling.ranks), **sizes}
+        pooling = self.pooling
+        return {"boxes": pooling.boxes, "ranks": list(pooling.ranks), "of_points": pooling.of_points, **sizes}
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._options()}

@@ -174,7 +174,10 @@ class ThreatFlags:
             self.program.domain.threats,
         )
         if ":" in name:
-            return build_plugin(f"{name}#{settings}", pc_adv.Threat, **given(epsilon=size and size.amount))
+            own: pc_adv.Threat = build_plugin(
+                f"{name}#{settings}", pc_adv.Threat, **given(epsilon=size and size.amount)
+            )
+            return own
         if name.lower() in _BALLS and not settings and (size or name.lower() != "l2"):
             return Ball(_BALLS[name.lower()], size)
         if name.lower() not in named:

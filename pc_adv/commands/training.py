@@ -79,7 +79,7 @@ def train(
         str | None,
         typer.Option(
             help="fast (the default), paper, certified, tune (the default with --from) or a run's "
-            "settings.json. For clouds also long, plain, growing, sprint and sharpen."
+            "settings.json. For clouds also long, plain, growing, sprint, sharpen and sensor."
         ),
     ] = None,
     threat_flags: ThreatFlags,

@@ -19,6 +19,7 @@ from pc_adv.support.errors import InputError
 from pc_adv.support.files import remove, staged
 
 RECORDS = Path("docs", "records")
+_TRAININGS = {"features": "Adversarial, on features"}
 _PART = re.compile(r"(<!-- generated: ([\w-]+)( pictures)? -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -79,8 +80,8 @@ def leaderboard() -> str:
     """
 
     def row(name: str, card: dict[str, Any]) -> list[str]:
-        recipe = card["recipe"]
-        training = card["model"].get("defence") or recipe["objective"].partition("#")[0].capitalize()
+        recipe, objective = card["recipe"], card["recipe"]["objective"].partition("#")[0]
+        training = card["model"].get("defence") or _TRAININGS.get(objective, objective.capitalize())
         training += ", rotated" if recipe.get("rotate") is True else ""
         audit = headline(card, "audit") + " (older suite)" * (card.get("audit_version", VERSION) < VERSION)
         figures = [headline(card, "clean"), headline(card, "pgd"), audit, headline(card, "certified")]

@@ -35,19 +35,24 @@ class BoxPooling(Pooling):
         boxes: Their number, which is that of the features.
         ranks: The values of k, which the boxes take in turn. 1 suits moved points best. To withstand m added
             points, each must be above m.
+        of_points: The ranks are for a cloud of that many points, and fall in proportion for one with fewer.
     """
 
     input_channels = 3
     activated_input = False
 
-    def __init__(self, boxes: int = 1024, ranks: Sequence[int] = (1,), **kwargs: Any) -> None:
+    def __init__(
+        self, boxes: int = 1024, ranks: Sequence[int] = (1,), of_points: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         require_count("boxes", boxes)
         if not (isinstance(ranks, Sequence) and ranks):
             raise InputError(f"`ranks` must be a list of whole numbers, such as [32, 64], not {ranks!r}.")
         for rank in ranks:
             require_count("each of `ranks`", rank)
-        self.boxes, self.ranks = boxes, tuple(ranks)
+        if of_points is not None:
+            require_count("`of_points`", of_points)
+        self.boxes, self.ranks, self.of_points = boxes, tuple(ranks), of_points
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         super().build(input_shape)
@@ -56,7 +61,7 @@ class BoxPooling(Pooling):
         self.log_softness = self.add_weight(shape=(self.boxes,), initializer=first, name="log_softness")
 
     def call(self, features: Tensor) -> Tensor:
-        ranks, deepest = self._each_rank(), max(self.ranks)
+        ranks, deepest = self._each_rank(ops.shape(features)[1]), max(self.ranks)
         if not own_rules.are_wanted(features):
             return self._squashed(box_distances.in_stock_operations(features, self.faces, ranks, deepest))
         distances = box_distances.quickly(features, self.faces, ranks, deepest)
@@ -67,12 +72,22 @@ class BoxPooling(Pooling):
 
     def pooled_quickly(self, points: Tensor, temperature: Tensor | None = None) -> Tensor:
         """`call`, bit for bit. With a `temperature`, `[batch]`, it has the smooth backward pass."""
-        return self._squashed(
-            box_distances.quickly(points, self.faces, self._each_rank(), max(self.ranks), temperature)
-        )
+        return self._squashed(self._distances(points, temperature))
 
-    def _each_rank(self) -> Tensor:
-        return ops.convert_to_tensor(np.resize(self.ranks, self.boxes), "int32")
+    def pooled_within(self, points: Tensor, epsilon: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The features, and their least and greatest values if each coordinate may move by `epsilon`."""
+        distances = self._distances(points)
+        return self._squashed(distances), self._squashed(distances + epsilon), self._squashed(distances - epsilon)
+
+    def _distances(self, points: Tensor, temperature: Tensor | None = None) -> Tensor:
+        ranks = self._each_rank(ops.shape(points)[1])
+        return box_distances.quickly(points, self.faces, ranks, max(self.ranks), temperature)
+
+    def _each_rank(self, points: Tensor) -> Tensor:
+        ranks = ops.convert_to_tensor(np.resize(self.ranks, self.boxes), "int32")
+        return (
+            ranks if self.of_points is None else (ranks * ops.minimum(points, self.of_points) - 1) // self.of_points + 1
+        )
 
     def _squashed(self, distances: Tensor) -> Tensor:
         return ops.sigmoid(distances * (-1 / (_LEAST_SOFTNESS + ops.exp(self.log_softness))))
@@ -87,26 +102,27 @@ class BoxPooling(Pooling):
 
     def _bounds_by_rank(self, points: Tensor, distances: Tensor, change: Recounted) -> Bounds:
         """Exact, since the clean points' distances stay as they are."""
-        ranks, deepest = self._each_rank(), max(self.ranks) + change.dropped
+        deepest = max(self.ranks) + change.dropped
         if deepest > change.rows:
             raise NotBoundedError(f"A proof for these boxes' ranks needs {deepest} points, not {change.rows}.")
         lower = upper = distances
-        if change.added:
-            left = ranks - change.so_far(change.added)
+        added, dropped = change.so_far(change.added), change.so_far(change.dropped)
+        if change.added or self.of_points:
+            left = self._each_rank(change.rows - dropped) - added
             half_widths = ops.min(self.faces[:, 1] - self.faces[:, 0], axis=-1) / 2
             innermost = -half_widths - rounding() * ops.max(ops.abs(self.faces), axis=(1, 2))
             lower = ops.where(
                 left > 0, box_distances.quickly(points, self.faces, ops.maximum(left, 1), deepest), innermost
             )
-        if change.dropped:
-            upper = box_distances.quickly(points, self.faces, ranks + change.so_far(change.dropped), deepest)
+        if change.dropped or self.of_points:
+            upper = box_distances.quickly(points, self.faces, self._each_rank(change.rows + added) + dropped, deepest)
         return Bounds(lower, upper)
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[int | None, ...]:
         return input_shape[0], self.boxes
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "boxes": self.boxes, "ranks": list(self.ranks)}
+        return {**super().get_config(), "boxes": self.boxes, "ranks": list(self.ranks), "of_points": self.of_points}
 
 
 def _random_faces(shape: tuple[int, ...], dtype: str | None = None) -> Tensor:

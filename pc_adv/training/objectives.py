@@ -6,10 +6,13 @@ from typing import Any, ClassVar
 
 from keras import ops
 
-from pc_adv.attacks.losses import divergence
+from pc_adv import backend
+from pc_adv.attacks.losses import divergence, log_odds
 from pc_adv.backend import Tensor
 from pc_adv.certification.proofs import reachable, traced_margins
+from pc_adv.support.errors import InputError
 from pc_adv.support.settings import Plugin, Positive, PositiveShare, Share
+from pc_adv.threats.balls import LinfBall
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
 
@@ -63,6 +66,24 @@ class TrainingStep:
             )
         self.scores = victim.passes.logits_in(returned)
         return margins
+
+    def logits_of_worst_features(self, share: Tensor = 1.0) -> Tensor:
+        """With each pooled feature at that end of its range, in that share of the ball, which raises the loss.
+
+        It is a pass over the clean inputs too.
+        """
+        model = self._network
+        if not (hasattr(model, "features_within") and isinstance(self.threat, LinfBall)):
+            raise InputError(
+                "The objective features needs the backbone boxes, and an L-infinity ball as its one threat."
+            )
+        clean, least, most = model.features_within(self.clean, share * self.threat.epsilon)
+        _, slopes = backend.input_gradient(
+            lambda own: (log_odds(model.scores_of(own, False), self.labels), None), ops.stop_gradient(clean)
+        )
+        both = model.scores_of(ops.concatenate([clean, ops.where(slopes > 0, most, least)]), True)
+        self.scores, worst = ops.split(both, 2)
+        return worst
 
     def loss(self, inputs: Tensor) -> Tensor:
         """The mean cross-entropy, unless the model has its own loss as a method `scores_and_loss(inputs, labels)`."""
@@ -126,8 +147,8 @@ class Trades(Objective):
 
 
 @dataclass(frozen=True)
-class Certified(Objective):
-    """The cross-entropy of the worst margins that intervals allow (Gowal et al., 2018), which makes a model provable.
+class WorstMargins(Objective):
+    """The cross-entropy of margins that the threat has lowered, which a subclass finds without an attack.
 
     Args:
         ramp: The share of the run over which the radius grows from 0, and the clean loss's weight falls from 1.
@@ -137,7 +158,7 @@ class Certified(Objective):
         sharpness: The margins are multiplied by it first. A higher one spends more on those that are nearly proven.
     """
 
-    name, needs_attack = "certified", False
+    needs_attack = False
 
     ramp: PositiveShare = 0.3
     clean_weight: Share = 0.1
@@ -147,9 +168,42 @@ class Certified(Objective):
     def loss(self, step: TrainingStep) -> Tensor:
         share = ops.minimum(step.progress / self.ramp, 1.0)
         weight, bend = share * (1 - self.clean_weight), ops.maximum(share * self.give_up, 1e-4)
-        worst = -ops.expm1(-bend * ops.logsumexp(-self.sharpness * step.proven_margins(share), axis=-1)) / bend
+        worst = -ops.expm1(-bend * ops.logsumexp(-self.sharpness * self._margins(step, share), axis=-1)) / bend
         clean = ops.sparse_categorical_crossentropy(step.labels, step.scores, from_logits=True)
         return (1 - weight) * clean + weight * worst
 
+    @abstractmethod
+    def _margins(self, step: TrainingStep, share: Tensor) -> Tensor:
+        """The label's lead over each class in that share of the threat, `[batch, classes]`."""
 
-OBJECTIVES: dict[str, Objective] = {own.name: own for own in (Adversarial(), Plain(), Trades(), Certified())}
+
+@dataclass(frozen=True)
+class Certified(WorstMargins):
+    """The cross-entropy of the worst margins that intervals allow (Gowal et al., 2018), which makes a model provable.
+
+    Its settings are `ramp`, `clean_weight`, `give_up` and `sharpness`.
+    """
+
+    name = "certified"
+
+    def _margins(self, step: TrainingStep, share: Tensor) -> Tensor:
+        return step.proven_margins(share)
+
+
+@dataclass(frozen=True)
+class WorstFeatures(WorstMargins):
+    """For box pooling with hidden layers: one attack step on the pooled features, each free within its whole range.
+
+    That is more than any move of the points can do, so no pooling can hide from it. It proves nothing about the head.
+    """
+
+    name = "features"
+
+    def _margins(self, step: TrainingStep, share: Tensor) -> Tensor:
+        logits = step.logits_of_worst_features(share)
+        return ops.take_along_axis(logits, step.labels[:, None], axis=1) - logits
+
+
+OBJECTIVES: dict[str, Objective] = {
+    own.name: own for own in (Adversarial(), Plain(), Trades(), Certified(), WorstFeatures())
+}

@@ -15,6 +15,7 @@ from pc_adv.attacks import DroppedPoints
 from pc_adv.certification.proofs import proven, proven_margins
 from pc_adv.certification.spreads import spreads
 from pc_adv.pooling import BoxPooling, box_distances
+from pc_adv.training.objectives import TrainingStep, WorstFeatures
 from tests.certification.test_bounds import inside, margins_at
 from tests.helpers import normal, outputs_and_gradients
 
@@ -96,8 +97,9 @@ def test_moved_points_never_go_below_the_proven_margin_and_an_export_has_it_too(
     assert np.all((found - 1e-3 < exported) & (exported <= margins_at(export, inside(CLOUDS, 0.03, 40), labels)))
 
 
-def test_every_way_of_dropping_two_points_stays_above_the_proven_margin():
-    victim = Victim(box_net((1, 4)))
+@pytest.mark.parametrize("of_points", [None, 9])
+def test_every_way_of_dropping_two_points_stays_above_the_proven_margin(of_points):
+    victim = Victim(box_net((1, 5), of_points=of_points))
     labels = victim.predictions(CLOUDS)
     kept = [np.stack([CLOUDS[:, own] for own in itertools.combinations(range(9), count)]) for count in (7, 8, 9)]
     truth = np.min([margins_at(victim, own, labels) for own in kept], axis=0)
@@ -105,9 +107,13 @@ def test_every_way_of_dropping_two_points_stays_above_the_proven_margin():
     assert np.all((found <= truth) & (found > truth - 4))
 
 
-@pytest.mark.parametrize("ranks", [(1, 2), (3, 6)], ids=["ranks that two points capture", "deeper ranks"])
-def test_added_points_anywhere_stay_above_the_proven_margin(ranks):
-    victim = Victim(box_net(ranks))
+@pytest.mark.parametrize(
+    ("ranks", "of_points"),
+    [((1, 2), None), ((3, 6), None), ((5, 9), 12)],
+    ids=["ranks that two points capture", "deeper ranks", "ranks that rise with the count"],
+)
+def test_added_points_anywhere_stay_above_the_proven_margin(ranks, of_points):
+    victim = Victim(box_net(ranks, of_points=of_points))
     labels, faces = victim.predictions(CLOUDS), victim.model.pooling.faces.numpy()
     spots = np.concatenate([faces.mean(axis=1), normal(60, 3), 100 * normal(4, 3)])
     pairs = np.concatenate([np.stack([spots, spots], 1), np.stack([spots, spots[::-1]], 1)])
@@ -115,6 +121,29 @@ def test_added_points_anywhere_stay_above_the_proven_margin(ranks):
     truth = np.min([margins_at(victim, grown[:, :, :count], labels) for count in (9, 10, 11)], axis=0)
     found = proven_margins(victim, StrayPoints(2), CLOUDS, labels)
     assert np.all((found <= truth) & np.isfinite(found))
+
+
+def test_ranks_for_a_number_of_points_fall_with_fewer_and_never_rise():
+    scaled = box_net((2, 6), of_points=6)
+    for points, ranks in ((9, (2, 6)), (6, (2, 6)), (4, (2, 4)), (3, (1, 3))):
+        (plain := box_net(ranks)).set_weights(scaled.get_weights())
+        for path in (scaled, scaled.exact_path):
+            np.testing.assert_array_equal(path(CLOUDS[:, :points]), plain(CLOUDS[:, :points]))
+
+
+def test_worst_features_cost_more_than_any_move_of_the_points_under_a_linear_head():
+    model = BoxNet(2, boxes=24, ranks=(1, 3), prototypes=1, points=9)
+    model.output_layer.kernel.assign(normal(24, 1, 2))
+    victim, labels = Victim(model), np.arange(12, dtype="int32") % 2
+    step = TrainingStep(victim, model, CLOUDS, CLOUDS, labels, LinfBall(0.02), 1.0)
+    loss = WorstFeatures(clean_weight=0.0, give_up=0.0).loss(step)
+    exact = np.logaddexp(0, -proven_margins(victim, LinfBall(0.02), CLOUDS, labels))
+    np.testing.assert_allclose(loss, exact, atol=5e-3)
+    assert np.all(loss > np.logaddexp(0, -margins_at(victim, inside(CLOUDS, 0.02), labels)))
+    np.testing.assert_allclose(step.scores, model(CLOUDS), atol=1e-5)
+    step.threat = StrayPoints(2)
+    with pytest.raises(InputError, match="an L-infinity ball"):
+        WorstFeatures().loss(step)
 
 
 def test_a_count_is_proven_only_where_nothing_else_can_see_it():

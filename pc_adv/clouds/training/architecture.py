@@ -68,7 +68,7 @@ def build_classifier(
         return NETWORKS[architecture["backbone"]](classes, points=points)
     if architecture["backbone"] == BoxNet.backbone:
         for option in architecture["pooling_options"]:
-            require_choice("an option of box pooling", option, ("boxes", "ranks", "prototypes"))
+            require_choice("an option of box pooling", option, ("boxes", "ranks", "of_points", "prototypes"))
         return BoxNet(
             classes, points=points, head_widths=architecture["head_widths"], **architecture["pooling_options"]
         )

@@ -10,10 +10,11 @@ from pc_adv.clouds.data import augmentation
 from pc_adv.clouds.data.frames import typical_radius
 from pc_adv.clouds.fitting import PAPER_EPSILON, coordinate_ball
 from pc_adv.clouds.threats.catalogue import THREATS
+from pc_adv.clouds.threats.corruptions import CloudCorruptions
 from pc_adv.data.examples import Examples
 from pc_adv.support.settings import Amount, Count, Share
 from pc_adv.threats.base import Threat
-from pc_adv.training.objectives import Certified
+from pc_adv.training.objectives import Certified, WorstFeatures
 from pc_adv.training.recipe import Recipe
 from pc_adv.training.settings import resolve_recipe
 
@@ -27,6 +28,7 @@ class CloudRecipe(Recipe):
         jitter: The standard deviation of the noise on each coordinate.
         mirror: Mirror half of the clouds along X.
         stretch: Scale each axis of a cloud by up to this share, up or down.
+        corrupted: The share of the clouds that first get one of ModelNet-C's corruptions.
         coarse_points: In the first epochs each step sees this many of a cloud's points, freshly drawn.
         coarse_share: The share of the epochs, rounded down, that does so.
         doubled_share: The share of the epochs that comes next, and sees twice as many.
@@ -42,6 +44,7 @@ class CloudRecipe(Recipe):
     doubled_share: Share = 0.0
     mirror: bool = False
     stretch: Share = 0.0
+    corrupted: Share = 0.0
 
     def threat_for(self, shape: tuple[int, ...]) -> Threat:
         return self.threat or coordinate_ball(self.norm, self.epsilon, shape[-1])
@@ -61,6 +64,8 @@ class CloudRecipe(Recipe):
         points = self.epoch_shape(epoch, inputs.shape[1:])[0]
         if points < inputs.shape[1]:
             inputs = augmentation.random_subset(inputs, points, random)
+        if count := round(self.corrupted * len(inputs)):
+            inputs = np.concatenate([CloudCorruptions().drawn(inputs[:count], random), inputs[count:]])
         moved = augmentation.rotate_about_y(inputs[..., :3], random) if self.rotate else inputs[..., :3]
         moved = (
             augmentation.stretched(moved, self.stretch, self.mirror, random) if self.stretch or self.mirror else moved
@@ -150,19 +155,36 @@ _SHARPEN = replace(
     learning_rate=2.5e-3,
     stretch=0.02,
 )
-RECIPES = {
-    recipe.name: recipe for recipe in (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE, _CERTIFIED, _SHARPEN)
-}
+# For boxes whose ranks are too deep for 20 stray points to fill, and a hidden layer.
+_SENSOR = replace(
+    _CERTIFIED,
+    name="sensor",
+    objective=WorstFeatures(ramp=0.25, clean_weight=0.35, give_up=0.1),
+    epochs=70,
+    weight_decay=0.05,
+    stretch=0.1,
+    corrupted=0.2,
+    coarse_share=0.92,
+)
+_ALL = (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE, _CERTIFIED, _SHARPEN, _SENSOR)
+RECIPES = {recipe.name: recipe for recipe in _ALL}
 # The model that the command gives a recipe, unless it is told another.
-ARCHITECTURES: dict[str, dict[str, Any]] = {"certified": {"backbone": "boxes", "pooling_options": {"boxes": 2048}}}
+ARCHITECTURES: dict[str, dict[str, Any]] = {
+    "certified": {"backbone": "boxes", "pooling_options": {"boxes": 2048}},
+    "sensor": {
+        "backbone": "boxes",
+        "pooling_options": {"boxes": 2048, "ranks": [21, 24, 28], "of_points": 1024, "prototypes": 1},
+        "head_widths": [512],
+    },
+}
 
 
 def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
     """A named recipe, or the one that a run stored, with changes.
 
-    The names are "fast", "long", "sprint", "paper", "plain", "growing", "tune", "certified" and "sharpen".
-    An `objective` is an `Objective` or its name. Changing `steps` alone rescales a fixed `step_size`, so that the
-    attack still travels as far.
+    The names are "fast", "long", "sprint", "paper", "plain", "growing", "tune", "certified", "sharpen" and
+    "sensor". An `objective` is an `Objective` or its name. Changing `steps` alone rescales a fixed `step_size`,
+    so that the attack still travels as far.
 
     >>> get_recipe("paper", steps=20, rotate=False).epochs
     250
