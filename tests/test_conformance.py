@@ -29,8 +29,8 @@ def test_ours_pass():
     for attack in (pc_adv.PGD(steps=5), NES(queries=100), RandomSearch(queries=50)):
         conformance.check_attack(attack, CLOUDS)
     conformance.check_attack(capsnet_gtsrb.CapsAttack(max_iterations=2), IMAGES)
-    for objective in OBJECTIVES.values():
-        conformance.check_objective(objective, CLOUDS)
+    for name in sorted(OBJECTIVES.keys() - {"features"}):  # That one needs box pooling, and is tested with it.
+        conformance.check_objective(OBJECTIVES[name], CLOUDS)
 
 
 @pytest.mark.parametrize("name", POOLINGS)

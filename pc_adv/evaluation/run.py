@@ -121,11 +121,13 @@ def certify(
     """Prove for each example, if that can be done, that nothing within the threat changes its answer.
 
     The result's `certified` says which are proven. `attack` runs on the others, and those that it cannot break are
-    undecided. By default it is 10 steps of PGD, and none for dropped points. The other arguments are those of
-    `evaluate`. A model that cannot be bounded raises `InputError`.
+    undecided. By default it is 10 steps of PGD, through the model's own smooth pass if it has one, and none for dropped
+    points. The other arguments are those of `evaluate`. A model that cannot be bounded raises `InputError`.
     """
-    attack = attack or (QUICKEST if getattr(threat, "is_continuous", True) else _NoAttack())
-    return evaluate(as_victim(model), examples, attack, threat, prove=True, **options)
+    victim = as_victim(model)
+    short = replace(QUICKEST, surrogate="smooth") if "smooth" in victim.abilities.surrogates else QUICKEST
+    attack = attack or (short if getattr(threat, "is_continuous", True) else _NoAttack())
+    return evaluate(victim, examples, attack, threat, prove=True, **options)
 
 
 def _adapted(attack: Attack, victim: Victim, seen: Inspection) -> list[Attack]:

@@ -80,7 +80,7 @@ def leaderboard() -> str:
     """
 
     def row(name: str, card: dict[str, Any]) -> list[str]:
-        recipe, objective = card["recipe"], card["recipe"]["objective"].partition("#")[0]
+        recipe, objective = card["recipe"], card["recipe"].get("objective", "").partition("#")[0]
         training = card["model"].get("defence") or _TRAININGS.get(objective, objective.capitalize())
         training += ", rotated" if recipe.get("rotate") is True else ""
         audit = headline(card, "audit") + " (older suite)" * (card.get("audit_version", VERSION) < VERSION)

@@ -28,7 +28,7 @@ from pc_adv.victims.victim import Victim
 
 _UPDATE_PASSES = 2.2  # A training update costs about this many gradients of the input.
 # No regime sets these, so adding one leaves the trained models in use.
-_UNCHOSEN = ("objective", "threat", "more_threats", "balance", "sprint", "mirror", "stretch")
+_UNCHOSEN = ("objective", "threat", "more_threats", "balance", "sprint", "mirror", "stretch", "corrupted")
 
 
 class StoredModel:

@@ -23,7 +23,7 @@ def upgrade(node: Any) -> Any:
     node = {key: value if key in _BULK else upgrade(value) for key, value in node.items()}
     if "schedule" in node and "epsilon" in node:
         defaults = _RECIPE_DEFAULTS | (
-            {"doubled_share": 0.0, "mirror": False, "stretch": 0.0} if "coarse_points" in node else {}
+            {"doubled_share": 0.0, "mirror": False, "stretch": 0.0, "corrupted": 0.0} if "coarse_points" in node else {}
         )
         return defaults | node | {"objective": "adversarial" if node["epsilon"] else "plain"}
     if node.keys() >= {"norm", "epsilon"} or node.keys() >= {"kind", "count"}:

@@ -146,6 +146,12 @@ def test_worst_features_cost_more_than_any_move_of_the_points_under_a_linear_hea
         WorstFeatures().loss(step)
 
 
+def test_certify_attacks_boxes_through_their_smooth_pass():
+    victim = Victim(box_net((1,)))
+    found = pc_adv.certify(victim, pc_adv.Examples(CLOUDS, victim.predictions(CLOUDS)), LinfBall(0.1))
+    assert found.settings["attack"]["surrogate"] == "smooth"
+
+
 def test_a_count_is_proven_only_where_nothing_else_can_see_it():
     @dataclass(frozen=True)
     class AlsoMoved(DroppedPoints): ...

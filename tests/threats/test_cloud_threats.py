@@ -48,7 +48,7 @@ def test_a_sphere_shows_the_cap_that_faces_the_sensor():
     assert seen.shape == SPHERE.shape
     assert seen[:, 0].min() > 0.15
     assert set(map(tuple, SPHERE[SPHERE[:, 0] > 0.4])) <= set(map(tuple, seen)) <= set(map(tuple, SPHERE))
-    half = Occlusion(0.5).apply(SPHERE[None], np.array([[0.0, -1, 0.5]]))[0]
+    half = Occlusion(0.5).apply(SPHERE[None], 0.5 * np.array([[0.0, -1, 1]]))[0]
     assert -0.5 < half[:, 0].min() < -0.25
 
 
