@@ -13,11 +13,10 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from pc_adv.support.kernels import inlined_kernel, kernel
-from pc_adv.support.lanes import WIDTH, bits_below, filled, if_below, lane, least, load, store
+from pc_adv.support.lanes import WIDTH, bits_below, count_below, filled, greatest, if_below, lane, least, load, store
 
 Lanes = Any
-_MOST = np.int32(2**31 - 1)
-_ONE = np.float32(1)
+_ONE, _FAR, _LEAST_SHARE = np.float32(1), np.float32(np.inf), np.float32(0.15)
 _CELLS = 16  # Along each axis. Points are put in the order of Morton's curve through these.
 _SPREAD_BITS = np.array([sum((cell >> bit & 1) << 3 * bit for bit in range(4)) for cell in range(_CELLS)])
 _GROUPS_A_MASK = 64
@@ -52,13 +51,18 @@ def _grouped(cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for axis in range(3):
         for group in range(-(-count // WIDTH)):
             values = load(points, (axis * groups + group) * WIDTH)
-            bounds[0, axis, group], bounds[1, axis, group] = least(values), -least(filled(0) - values)
+            bounds[0, axis, group], bounds[1, axis, group] = least(values), greatest(values)
     return order, points, bounds
 
 
 @inlined_kernel
 def _larger(first: Lanes, second: Lanes) -> Lanes:
     return if_below(second, first, first, second)
+
+
+@inlined_kernel
+def _smaller(first: Lanes, second: Lanes) -> Lanes:
+    return if_below(first, second, first, second)
 
 
 @inlined_kernel
@@ -93,19 +97,33 @@ def _lowest(values: Lanes) -> int:
 
 
 @inlined_kernel
-def _nearest(box: tuple[Lanes, ...], points: np.ndarray, bounds: np.ndarray, floors: np.ndarray) -> tuple[float, int]:
-    """The least distance, and the place of a point at it."""
+def _likeliest(box: tuple[Lanes, ...], bounds: np.ndarray, floors: np.ndarray) -> tuple[Lanes, Lanes]:
+    """Fill in the groups' `floors`. Each lane's least, and the first group of the eight among which it stands."""
     best, where = filled(np.inf), filled(0)
     for start in range(0, len(floors), WIDTH):
         own = _to_bounds(box, bounds, start)
         store(floors, start, own)
         best, where = if_below(own, best, own, best), if_below(own, best, filled(start), where)
+    return best, where
+
+
+@inlined_kernel
+def _groups_below(floors: np.ndarray, first: int, limit: Lanes) -> np.uint64:
+    """A bit for each of the 64 groups from the `first` on."""
+    mask = np.uint64(0)
+    for start in range(0, _GROUPS_A_MASK, WIDTH):
+        mask |= bits_below(load(floors, first + start), limit) << np.uint64(start)
+    return mask
+
+
+@inlined_kernel
+def _nearest(box: tuple[Lanes, ...], points: np.ndarray, bounds: np.ndarray, floors: np.ndarray) -> tuple[float, int]:
+    """The least distance, and the place of a point at it."""
+    best, where = _likeliest(box, bounds, floors)
     likeliest = int(lane(where, _lowest(best))) + _lowest(best)
     best, where = _to_group(box, points, likeliest), filled(likeliest)
     for first in range(0, len(floors), _GROUPS_A_MASK):
-        limit, mask = filled(least(best)), np.uint64(0)
-        for start in range(0, _GROUPS_A_MASK, WIDTH):
-            mask |= bits_below(load(floors, first + start), limit) << np.uint64(start)
+        mask = _groups_below(floors, first, filled(least(best)))
         while mask:
             group, mask = first + int(trailing_zeros(mask)), mask & (mask - np.uint64(1))
             own = _to_group(box, points, group)
@@ -113,44 +131,62 @@ def _nearest(box: tuple[Lanes, ...], points: np.ndarray, bounds: np.ndarray, flo
     return least(best), int(lane(where, _lowest(best))) * WIDTH + _lowest(best)
 
 
-@kernel
-def _mirrored(bits: np.int32) -> np.int32:
-    """Between a float's bits and an integer key in the same order. Only integers' minima use vector instructions."""
-    return np.int32(bits ^ ((bits >> 31) & _MOST))
-
-
-@kernel
-def _value(key: np.int32) -> np.float32:
-    return np.int32(_mirrored(key)).view(np.float32)
-
-
-@kernel
-def _key(value: np.float32) -> np.int32:
-    return _mirrored(np.float32(value).view(np.int32))
-
-
-@kernel
-def _of_rank(distances: np.ndarray, rank: int) -> tuple[float, int]:
-    """That distance and its place, by bisection. Both ends always move onto a distance. It spoils the array."""
-    keys, low, high = distances.view(np.int32), _MOST, np.int32(-_MOST)
-    for point in range(len(keys)):
-        key = _mirrored(keys[point])
-        keys[point], low, high = key, min(low, key), max(high, key)
-    share = np.float32(min(0.5, 0.1 + rank / len(keys)))
+@inlined_kernel
+def _bisected(values: np.ndarray, count: int, rank: int, limit: np.float32) -> np.float32:
+    """The value of that rank among the first `count`, or `limit` if it is higher. Both ends always move onto a value."""
+    lows, highs, below_limit = filled(limit), filled(-np.inf), 0
+    for start in range(0, count, WIDTH):
+        own = load(values, start)
+        lows, highs = _smaller(own, lows), _larger(if_below(own, filled(limit), own, highs), highs)
+        below_limit += count_below(own, filled(limit))
+    if below_limit < rank:
+        return limit
+    low, high, fewer, more = least(lows), greatest(highs), 0, below_limit
     while low < high:
-        middle = np.int32(max(low, min(_key(_value(low) * (_ONE - share) + _value(high) * share), high - 1)))
-        count, below, above = np.int32(0), low, high
-        for point in range(len(keys)):
-            key = keys[point]
-            count = np.int32(count + np.int32(key <= middle))
-            below, above = max(below, key if key <= middle else low), min(above, high if key <= middle else key)
-        low = below if count == rank else above if count < rank else low
-        high = above if count == rank - 1 else below if count >= rank else high
-        share = np.float32(0.5)
-    place = _MOST
-    for point in range(len(keys)):
-        place = min(place, np.int32(point) if keys[point] == low else _MOST)
-    return float(_value(low)), int(place)
+        # As if the values between the ends were evenly spread. A far end cannot hold the search up for long.
+        share = min(max(np.float32(rank - fewer) / np.float32(more - fewer + 1), _LEAST_SHARE), _ONE - _LEAST_SHARE)
+        guess = low * (_ONE - share) + high * share
+        middle, lows, highs, found = filled(guess if low < guess < high else high), filled(low), filled(high), 0
+        for start in range(0, count, WIDTH):
+            own = load(values, start)
+            lows = _larger(if_below(own, middle, own, filled(low)), lows)
+            highs = _smaller(if_below(own, middle, filled(high), own), highs)
+            found += count_below(own, middle)
+        if found >= rank:
+            high, more = greatest(lows), found
+            low = high if found == rank else low
+        else:
+            low, fewer = least(highs), found
+            high = low if found == rank - 1 else high
+    return low
+
+
+@inlined_kernel
+def _of_rank(
+    box: tuple[Lanes, ...], points: np.ndarray, bounds: np.ndarray, floors: np.ndarray, rank: int, scratch: Any
+) -> tuple[float, int]:
+    """The distance of that rank, and the place of a point at it.
+
+    That rank among eight likely groups is an upper limit. Only the groups that reach below it are searched.
+    """
+    (distances, groups), (_, where), count = scratch, _likeliest(box, bounds, floors), 0
+    for each in range(WIDTH):
+        store(distances, each * WIDTH, _to_group(box, points, int(lane(where, each)) + each))
+    limit = np.nextafter(_bisected(distances, WIDTH * WIDTH, rank, _FAR), _FAR)
+    for first in range(0, len(floors), _GROUPS_A_MASK):
+        mask = _groups_below(floors, first, filled(limit))
+        while mask:
+            groups[count], mask = first + int(trailing_zeros(mask)), mask & (mask - np.uint64(1))
+            own = _to_group(box, points, groups[count])
+            store(distances, count * WIDTH, own)
+            count += min(count_below(own, filled(limit)), 1)
+    distance = _bisected(distances, count * WIDTH, rank, limit)
+    for each in range(count):
+        own = load(distances, each * WIDTH)
+        own = if_below(own, filled(distance), filled(_FAR), own)
+        if count_below(filled(distance), own) < WIDTH:
+            return distance, groups[each] * WIDTH + _lowest(own)
+    return distance, 0
 
 
 @kernel
@@ -158,15 +194,14 @@ def ranked(clouds: np.ndarray, faces: np.ndarray, ranks: np.ndarray, found: np.n
     """Fill `found`, `[batch, boxes]`, with each box's distance of its rank, and `which` with a point at it."""
     for row in range(len(clouds)):
         order, points, bounds = _grouped(clouds[row])
-        floors, distances = np.empty(bounds.shape[2], np.float32), np.empty(points.shape[1], np.float32)
+        floors = np.empty(bounds.shape[2], np.float32)
+        scratch = np.empty(points.shape[1], np.float32), np.empty(len(floors), np.int64)
         for number in range(len(faces)):
             box = _in_lanes(faces, number)
             if ranks[number] == 1:
                 distance, place = _nearest(box, points, bounds, floors)
             else:
-                for group in range(len(floors)):
-                    store(distances, group * WIDTH, _to_group(box, points, group))
-                distance, place = _of_rank(distances[: clouds.shape[1]], ranks[number])
+                distance, place = _of_rank(box, points, bounds, floors, ranks[number], scratch)
             found[row, number], which[row, number] = distance, order[place]
 
 

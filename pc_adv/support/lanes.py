@@ -98,12 +98,31 @@ def bits_below(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def least(_: Any, values: Any) -> Any:
-    """The smallest lane, if none is NaN."""
+def count_below(_: Any, first: Any, second: Any) -> Any:
+    """In how many lanes `first` is below `second`."""
 
+    def build(builder: Any, first: Any, second: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", first, second), ir.IntType(WIDTH))
+        return builder.ctpop(builder.zext(bits, ir.IntType(64)))
+
+    return _instruction(types.int64(_LANES, _LANES), build)
+
+
+def _reduction(name: str) -> tuple[Any, Callable[..., Any]]:
     def build(builder: Any, values: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [_VECTOR])
-        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fmin.v{WIDTH}f32")
+        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.{name}.v{WIDTH}f32")
         return builder.call(reduce, [values], fastmath=("nnan",))
 
     return _instruction(types.float32(_LANES), build)
+
+
+@intrinsic
+def least(_: Any, values: Any) -> Any:
+    """The smallest lane, if none is NaN."""
+    return _reduction("fmin")
+
+
+@intrinsic
+def greatest(_: Any, values: Any) -> Any:
+    return _reduction("fmax")
