@@ -7,6 +7,7 @@ from .domain import audit as audit
 from .domain import get_suite as get_suite
 from .models.ameen import import_ameen as import_ameen
 from .models.capsnet import CapsuleNet as CapsuleNet
+from .models.compact_net import CompactNet as CompactNet
 from .models.contrast_net import ContrastNet as ContrastNet
 from .models.convnets import LeNet as LeNet
 from .models.convnets import VGGNet as VGGNet

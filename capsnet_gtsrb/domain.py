@@ -46,7 +46,7 @@ def _own_stages(is_full: bool) -> list[Stage]:
 def _other_threats(victim: Victim, shape: tuple[int, ...], threat: Threat, quick: bool) -> OtherThreats:
     """A sticker that fools one photograph is the worst case, and one that lasts is what could be printed."""
     is_plain = isinstance(threat, Sticker) and not threat.lasting
-    return {"lasting": (_lasting_attack(quick), replace(cast(Sticker, threat), lasting=True))} if is_plain else {}
+    return {"lasting": ([_lasting_attack(quick)], replace(cast(Sticker, threat), lasting=True))} if is_plain else {}
 
 
 SIGNS = Domain(

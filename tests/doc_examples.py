@@ -129,7 +129,7 @@ def budget_flags(program, arguments):
         return f"{sample} {length}".split()
     if command == "train":
         is_new = is_clouds and "--from" not in values and values.get("--backbone", "pointnet") == "pointnet"
-        is_new = is_new and values.get("--recipe") not in ("certified", "sensor")
+        is_new = is_new and values.get("--recipe") not in ("certified", "sensor", "rotated")
         return f"--epochs 1 --steps 1 --limit 2 {'--widths 8,8 --head-widths 8' if is_new else ''}".split()
     if command == "reproduce":
         return ("--pooling max --points 32" if "--estimate" in arguments else "--budget smoke").split()

@@ -42,7 +42,8 @@ RELEASED = {
     pc_adv.pooling: "AttentionPooling DeepSymPooling FSPooling GatedAttentionPooling MaxPooling MedianPooling "
     "PMAPooling SoftPooling SumPooling BoxPooling",
     capsnet_gtsrb: "CapsAttack CapsuleNet LeNet VGGNet export get_recipe import_ameen load_data load_model "
-    "load_splits load_victim read_image train Square audit get_suite Affine ContrastNet Shadow SignCorruptions Sticker",
+    "load_splits load_victim read_image train Square audit get_suite Affine ContrastNet Shadow SignCorruptions Sticker "
+    "CompactNet",
 }
 
 

@@ -16,7 +16,7 @@ from pc_adv.support.errors import InputError
 @dataclass(frozen=True, kw_only=True)
 class SignTraining(TrainingFlags):
     data: Annotated[str, typer.Option(help=DATA_HELP)] = "gtsrb"
-    model: Annotated[str | None, typer.Option(help="capsnet (the default), lenet, vgg or contrast.")] = None
+    model: Annotated[str | None, typer.Option(help="capsnet (the default), lenet, vgg, contrast or compact.")] = None
     routing: Annotated[
         int | None,
         typer.Option(min=1, max=100, help="The CapsuleNet's iterations: 3 by default; 1 is Kumar's released network."),
@@ -26,12 +26,12 @@ class SignTraining(TrainingFlags):
         return {"model": self.model, "routing": self.routing}
 
     def recipes(self) -> Collection[str]:
-        from capsnet_gtsrb.training.recipes import RECIPES
+        from capsnet_gtsrb.training.recipes import OWN_MODELS, RECIPES
 
-        return {**RECIPES["capsnet"], **RECIPES["contrast"]}
+        return {**RECIPES["capsnet"], **OWN_MODELS}
 
     def prepare(self, request: Request) -> dict[str, Any]:
-        from capsnet_gtsrb.training.recipes import usual_ball
+        from capsnet_gtsrb.training.recipes import OWN_MODELS, usual_ball
         from capsnet_gtsrb.training.run import build_model, kind_of
         from capsnet_gtsrb.viewing import bounded, image_shape
         from pc_adv import backend
@@ -39,7 +39,7 @@ class SignTraining(TrainingFlags):
 
         devices, size, stored = backend.distribution_scope(), request.size, request.stored.get("model", {})
         changes = request.changes | given(epsilon=size and size.amount)
-        if "threat" in changes and not (changes["threat"] or size or request.stored or request.recipe == "certified"):
+        if "threat" in changes and not (changes["threat"] or size or request.stored or request.recipe in OWN_MODELS):
             size = Size(8 / 255, True)  # A ball was named, and these recipes would otherwise train plainly.
             changes["epsilon"] = size.amount
         if request.start:
@@ -51,9 +51,7 @@ class SignTraining(TrainingFlags):
             training, test = capsnet_gtsrb.load_splits(self.data, shape=image_shape(victim), bounds=victim.spec.bounds)
             training, test = (training, test) if kind_of(victim.model) else settled_splits(victim, [(training, test)])
         else:
-            kind = (
-                self.model or stored.get("kind") or ("contrast" if request.recipe == "certified" else "capsnet")
-            ).lower()
+            kind = (self.model or stored.get("kind") or OWN_MODELS.get(request.recipe, "capsnet")).lower()
             recipe = capsnet_gtsrb.get_recipe(kind, request.recipe, **changes)
             if self.routing and kind != "capsnet":
                 raise InputError(f"--routing is for the CapsuleNet, and {kind} has no capsules.")

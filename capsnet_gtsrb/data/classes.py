@@ -48,6 +48,8 @@ GTSRB_CLASSES = (
     "End of no passing",
     "End of no passing by vehicles over 3.5 metric tons",
 )
+# What tells these from all others is wider than a sticker. A digit, or a triangle's pictogram, is not.
+WIDE_SIGNS = tuple(GTSRB_CLASSES[label] for label in (6, 9, 10, 12, 13, 14, 15, 17, *range(32, 43)))
 _HALTING = {"stop": 0, "no entry": 0, "no vehicles": 0, "yield": 1, "give way": 1}  # The lower, the stricter.
 
 

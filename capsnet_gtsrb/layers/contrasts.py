@@ -45,13 +45,16 @@ class Contrasts(keras.layers.Layer):
         self.thresholds = self.add_weight((1, self.pairs), thresholds, trainable=False, name="thresholds")
 
     def call(self, images: Tensor) -> Tensor:
-        return ops.minimum(ops.relu(self._excess(images) * (1 / (_RISE * self.thresholds))), 1.0)
+        return self._step(self._excess(images))
 
     def smoothly(self, images: Tensor, width: Tensor) -> Tensor:
         """`call`, with the gradient of a step that is `width` wider, and so reaches the features that are at 0 or 1."""
-        rise = _RISE * self.thresholds
-        soft = ops.sigmoid((self._excess(images) - rise / 2) * (4 / (rise + width)))
-        return self.call(ops.stop_gradient(images)) + (soft - ops.stop_gradient(soft))
+        rise, excess = _RISE * self.thresholds, self._excess(images)
+        soft = ops.sigmoid((excess - rise / 2) * (4 / (rise + width)))
+        return self._step(ops.stop_gradient(excess)) + (soft - ops.stop_gradient(soft))
+
+    def _step(self, excess: Tensor) -> Tensor:
+        return ops.minimum(ops.relu(excess * (1 / (_RISE * self.thresholds))), 1.0)
 
     def _excess(self, images: Tensor) -> Tensor:
         # Taking whole rows is many times faster than taking single values.

@@ -7,11 +7,14 @@ from typing import Any, Literal
 import numpy as np
 
 from capsnet_gtsrb.data import augmentation
+from capsnet_gtsrb.data.classes import WIDE_SIGNS
 from capsnet_gtsrb.threats.catalogue import THREATS
+from capsnet_gtsrb.threats.sticker import Sticker
+from pc_adv.data.examples import Examples, class_positions
 from pc_adv.support.errors import require_choice
 from pc_adv.support.settings import Share
 from pc_adv.threats.balls import NormBall, norm_ball
-from pc_adv.training.objectives import Certified
+from pc_adv.training.objectives import Certified, Lenient
 from pc_adv.training.recipe import Recipe
 from pc_adv.training.settings import resolve_recipe
 from pc_adv.victims.victim import Victim
@@ -34,6 +37,7 @@ class SignRecipe(Recipe):
         augmentation: "none", "kumar", or ours: "mild", and "relit", which swaps the images' light.
         unrouted_share: The share of the epochs, rounded down, in which a CapsuleNet trains with one iteration.
         capsule_dropout: The dropout rate of a CapsuleNet that `train` builds.
+        wide_signs: Stickers go only on those of GTSRB's classes that one cannot hide, if the data has any.
     """
 
     domain, named_threats = "signs", THREATS
@@ -41,6 +45,16 @@ class SignRecipe(Recipe):
     augmentation: Literal["none", "relit", "mild", "kumar"]
     unrouted_share: Share
     capsule_dropout: Share
+    wide_signs: bool = False
+
+    def drawn_for_step(self, positions: np.ndarray, examples: Examples, random: np.random.Generator) -> np.ndarray:
+        threats, positions = self.threats_for(examples.shape), positions.copy()
+        wide = np.flatnonzero(class_positions(examples.class_names or (), WIDE_SIGNS) >= 0) if self.wide_signs else ()
+        choices = np.flatnonzero(np.isin(examples.labels, wide))
+        for number, threat in enumerate(threats):
+            if isinstance(threat, Sticker) and len(choices):
+                positions[number :: len(threats)] = random.choice(choices, len(positions[number :: len(threats)]))
+        return positions
 
     def loss_options(self, epoch: int) -> dict[str, Any]:
         return {"routed": False} if epoch < self.epochs_in(self.unrouted_share) else {}
@@ -108,6 +122,23 @@ _CERTIFIED = replace(
     keep="last",
     augmentation="relit",
 )
+_ROBUST = replace(
+    _FAST,
+    name="robust",
+    objective=Lenient(),
+    epsilon=USUAL_EPSILON,
+    more_threats=(Sticker(),),
+    wide_signs=True,
+    epochs=36,
+    batch_size=192,
+    learning_rate=0.02,
+    weight_decay=0.05,
+    sprint=True,
+    step_size=1.0,
+    clean_share=0.03,
+    keep="last",
+    augmentation="relit",
+)
 RECIPES = {
     "capsnet": {
         "fast": replace(_FAST, epochs=4, learning_rate=0.03, unrouted_share=0.75),
@@ -118,14 +149,17 @@ RECIPES = {
     # Muon's steps make kernels grow, and nine layers without normalisation multiply the growth. Decay checks it.
     "vgg": {"fast": replace(_FAST, epochs=16, weight_decay=0.05), "paper": replace(_AMEEN, epochs=120), "tune": _TUNE},
     "contrast": {"fast": replace(_CERTIFIED, name="fast", epochs=4), "certified": _CERTIFIED, "tune": _TUNE},
+    "compact": {"fast": replace(_FAST, epochs=12), "robust": _ROBUST, "tune": _TUNE},
 }
+# The model that the command gives a recipe, unless it is told another. Any other model may use it too.
+OWN_MODELS = {"certified": "contrast", "robust": "compact"}
 
 
 def get_recipe(model: str = "capsnet", source: str | Path = "fast", **changes: Any) -> SignRecipe:
-    """A model's "fast", "paper", "tune" or "certified" recipe, or a run's, with changes.
+    """A model's "fast", "paper", "tune", "certified" or "robust" recipe, or a run's, with changes.
 
     >>> get_recipe("vgg", "paper", epsilon=8 / 255).epochs
     120
     """
     require_choice("model", model, RECIPES)
-    return resolve_recipe(source, RECIPES[model] | {"certified": _CERTIFIED}, changes)
+    return resolve_recipe(source, RECIPES[model] | {"certified": _CERTIFIED, "robust": _ROBUST}, changes)

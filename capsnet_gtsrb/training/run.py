@@ -8,6 +8,7 @@ import keras
 
 from capsnet_gtsrb.models.base import SignClassifier
 from capsnet_gtsrb.models.capsnet import CapsuleNet
+from capsnet_gtsrb.models.compact_net import CompactNet
 from capsnet_gtsrb.models.contrast_net import ContrastNet
 from capsnet_gtsrb.models.convnets import LeNet, VGGNet
 from capsnet_gtsrb.training.recipes import SignRecipe, get_recipe, usual_ball
@@ -17,7 +18,9 @@ from pc_adv.support.errors import InputError, first_line, require_choice
 from pc_adv.training.run import Run, run_training
 from pc_adv.victims.victim import Victim
 
-MODELS: dict[str, type[SignClassifier]] = {model.kind: model for model in (CapsuleNet, LeNet, VGGNet, ContrastNet)}
+MODELS: dict[str, type[SignClassifier]] = {
+    model.kind: model for model in (CapsuleNet, LeNet, VGGNet, ContrastNet, CompactNet)
+}
 # PGD-200 on all of GTSRB's test set would take the CapsuleNet longer than its training.
 _ATTACKED_EXAMPLES = 200
 
@@ -56,8 +59,9 @@ def train(
     Clean accuracy is measured on all of `test`, and PGD-200 on a sample of 200, at the recipe's epsilon or 8/255.
 
     Args:
-        model: "capsnet", "lenet", "vgg" or "contrast", or any Keras model or PyTorch module from images in [0, 1] to
-            logits, trained in place. A `Victim` of it may declare other outputs and bounds, a `mean` and a `std`.
+        model: "capsnet", "lenet", "vgg", "contrast" or "compact", or any Keras model or PyTorch module from images in
+            [0, 1] to logits, trained in place. A `Victim` of it may declare other outputs and bounds, a `mean` and a
+            `std`.
         training: Validation is held out from these, by whole tracks where they are known.
         test: Used once, after the epoch has been chosen.
         recipe: A name means that model's recipe; for a model that is not ours, VGGNet's.

@@ -87,7 +87,9 @@ class Cascade:
             spanning = seen.extent * threat.epsilon / threat.even_share(free_values)
             self.unbounded_radius = max(spanning, 2 * max(_LARGER) * threat.epsilon)
         others = domain.other_threats(victim, sample.inputs.shape[1:], threat, quick) if seen.is_white_box else {}
-        self.other_threats: OtherThreats = {name: (self._suited(own), other) for name, (own, other) in others.items()}
+        self.other_threats: OtherThreats = {
+            name: (list(map(self._suited, attacks)), other) for name, (attacks, other) in others.items()
+        }
 
     def describe(self) -> dict[str, Any]:
         stages = [{"name": stage.name, "needs_gradient": stage.attack.needs_gradient} for stage in self.stages]
@@ -100,7 +102,10 @@ class Cascade:
             "suite": suite | {"is_weak": self.is_weak},
             "attacks": [stage.attack.describe() for stage in self.stages],
             "curve": {"attack": self.curve_attack.describe(), **radii},
-            "other_threats": {name: {"attack": a.describe(), "threat": t.describe()} for name, (a, t) in others},
+            "other_threats": {
+                name: {"attack": first.describe(), "then": [own.describe() for own in rest], "threat": other.describe()}
+                for name, ((first, *rest), other) in others
+            },
             "quick": self.suite.is_quick,
         } | ({"is_swept": True} if isinstance(self.threat, SweptThreat) else {})
 
@@ -114,8 +119,8 @@ class Cascade:
         arrays |= rounded_predictions(self._after_rounding, victim, task, worst)
         if self._resized:
             arrays["broken_at"] = self._smallest_radii(task, worst.broken_by)
-        for name, (attack, threat) in self.other_threats.items():
-            outcome = attack_in_turn([attack], victim, replace(task, threat=threat), clean)
+        for name, (attacks, threat) in self.other_threats.items():
+            outcome = attack_in_turn(attacks, victim, replace(task, threat=threat), clean)
             arrays |= {f"predictions_{name}": outcome.predictions, f"adversarial_inputs_{name}": outcome.adversarial}
         arrays["logit_gaps"] = np.diff(np.sort(victim.logits(task.inputs), axis=1)[:, -2:], axis=1)[:, 0]
         if self.seen.gradients != "absent":

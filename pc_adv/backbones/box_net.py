@@ -10,7 +10,7 @@ from pc_adv.backend import Tensor, tuned_for_cpu
 from pc_adv.backend.smoothing import temperature_at
 from pc_adv.certification.prototypes import Prototypes
 from pc_adv.pooling.boxes import BoxPooling
-from pc_adv.pooling.dense_block import DenseBlock
+from pc_adv.support.errors import require_count
 from pc_adv.victims.abilities import SurrogatePath
 
 _PIECE = 16  # Clouds. No feature map is stored, so this only gives each core its share of a batch.
@@ -22,8 +22,9 @@ class BoxNet(CloudClassifier):
 
     Args:
         classes: Their number, or their names.
-        boxes: As for `BoxPooling`, like `ranks` and `of_points`.
-        head_widths: Hidden layers. They raise the accuracy that attacks leave, and lower the proven one.
+        boxes: As for `BoxPooling`, like `ranks`, `of_points` and `symmetry`.
+        head_widths: Hidden layers. They raise the accuracy that attacks leave, and lower the proven one. They see
+            each view of a `symmetry` alone, and the last layer gets each unit's highest value over the views.
         prototypes: The linear scores that each class has in the last layer.
         points: The cloud size that the model is meant for.
     """
@@ -37,14 +38,17 @@ class BoxNet(CloudClassifier):
         boxes: int = 1024,
         ranks: Sequence[int] = (1,),
         of_points: int | None = None,
+        symmetry: str = "none",
         head_widths: Sequence[int] = (),
         prototypes: int = 4,
         points: int = 1024,
         **kwargs: Any,
     ) -> None:
         super().__init__(classes, points=points, **kwargs)
-        self.pooling = BoxPooling(boxes, ranks, of_points)
-        self.head = [DenseBlock(width) for width in head_widths]
+        for width in head_widths:
+            require_count("a layer's width", width)
+        self.pooling = BoxPooling(boxes, ranks, of_points, symmetry)
+        self.head = [keras.layers.Dense(width, "relu", kernel_initializer="lecun_normal") for width in head_widths]
         self.output_layer = Prototypes(self.class_count, prototypes)
         self.build((None, points, 3))
 
@@ -53,10 +57,10 @@ class BoxNet(CloudClassifier):
             self.call(keras.ops.zeros((1, 1, 3)))
 
     def call(self, points: Tensor, training: bool = False) -> Tensor:
-        return self.scores_of(self.global_features(points), training)
+        return self.scores_of(self.global_features(points))
 
     def global_features(self, points: Tensor, training: bool = False) -> Tensor:
-        """The pooling's output, `[batch, boxes]`."""
+        """The pooling's output, `[batch, views * boxes]`."""
         return self.pooling(points)
 
     def features_within(self, points: Tensor, epsilon: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,7 +68,7 @@ class BoxNet(CloudClassifier):
         return self.pooling.pooled_within(points, epsilon)
 
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
-        return lambda points: self.scores_of(self.pooling.pooled_quickly(points), training)
+        return lambda points: self.scores_of(self.pooling.pooled_quickly(points))
 
     def exact_path(self, points: Tensor) -> Tensor:
         """`call` at inference, bit for bit."""
@@ -73,17 +77,21 @@ class BoxNet(CloudClassifier):
     def surrogate_paths(self) -> dict[str, SurrogatePath]:
         def smooth(points: Tensor, progress: Tensor) -> Tensor:
             temperature = temperature_at(progress) * keras.ops.ones_like(points[:, 0, 0])
-            return self.scores_of(self.pooling.pooled_quickly(points, temperature), False)
+            return self.scores_of(self.pooling.pooled_quickly(points, temperature))
 
         return {"smooth": lambda shape: smooth}
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         return _PIECE if tuned_for_cpu() else None
 
-    def scores_of(self, features: Tensor, training: bool) -> Tensor:
+    def scores_of(self, features: Tensor) -> Tensor:
         """The head."""
-        for layer in self.head:
-            features = layer(features, training=training)
+        views = self.pooling.views
+        features = keras.ops.reshape(features, (-1, self.pooling.boxes)) if views > 1 else features
+        for number, layer in enumerate(self.head):
+            features = layer(features if number else features - 0.5)  # Centred inputs are learnt faster.
+        if views > 1:
+            features = keras.ops.max(keras.ops.reshape(features, (-1, views, features.shape[-1])), axis=1)
         return self.output_layer(features)
 
     def architecture(self) -> dict[str, Any]:
@@ -92,8 +100,7 @@ class BoxNet(CloudClassifier):
 
     def _options(self) -> dict[str, Any]:
         sizes = {"head_widths": [layer.units for layer in self.head], "prototypes": self.output_layer.count}
-        pooling = self.pooling
-        return {"boxes": pooling.boxes, "ranks": list(pooling.ranks), "of_points": pooling.of_points, **sizes}
+        return self.pooling.options() | sizes
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._options()}

@@ -1,12 +1,15 @@
 """What the shared commands know of clouds, and the audit of a cloud classifier."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from pc_adv.attacks.access import Access
+from pc_adv.attacks.base import Attack
 from pc_adv.auditing.domains import Domain, OtherThreats
 from pc_adv.auditing.outcome import Audit
 from pc_adv.auditing.run import run_audit
@@ -32,15 +35,22 @@ def _other_threats(victim: Victim, shape: tuple[int, ...], ball: Threat, quick: 
     if not isinstance(ball, NormBall):
         return {}
     count = usual_count(shape[0])
-    threats: OtherThreats = {"drop": (DropPoints(steps=5 if quick else 10), DroppedPoints(count))}
+    threats: OtherThreats = {"drop": (_drop_attacks(not quick), DroppedPoints(count))}
     if not victim.spec.fixed_length:
-        threats["add"] = AddPoints(steps=10 if quick else 50), AddedPoints(count, ball.even_share(3 * shape[0]))
+        adding: list[Attack] = [exact := AddPoints(steps=10 if quick else 50)]
+        if "smooth" in Access(victim).surrogates(shape):
+            smooth = replace(exact, surrogate="smooth")
+            adding += [smooth, *[replace(smooth, loss="margin", targets=2)] * (not quick)]
+        threats["add"] = adding, AddedPoints(count, ball.even_share(3 * shape[0]))
     return threats if shape[0] > 1 else {}
 
 
+def _drop_attacks(is_full: bool) -> list[Attack]:
+    return [DropPoints(), DropPatches(queries=100), *[DropPoints(steps=50), DropPatches()] * is_full]
+
+
 def _own_stages(is_full: bool) -> list[Stage]:
-    attacks = [DropPoints(), DropPatches(queries=100), *[DropPoints(steps=50), DropPatches()] * is_full]
-    return [Stage(own, when=lambda _, threat: isinstance(threat, DroppedPoints)) for own in attacks]
+    return [Stage(own, when=lambda _, threat: isinstance(threat, DroppedPoints)) for own in _drop_attacks(is_full)]
 
 
 def _explain(settings: dict[str, Any]) -> str:

@@ -112,7 +112,7 @@ def print_audit(summary: dict[str, Any]) -> None:
     for reason, count in Counter(row["reason"] for row in summary["settings"]["suite"]["skipped"]).items():
         print_line(with_flags(f"{count} of the suite's attacks did not run. {reason}"))
     for row in summary["other_threats"]:
-        print_line(f"With {row['threat']} instead, under one short attack: {_accuracy(row, 'robust')}.")
+        print_line(f"With {row['threat']} instead: at most {_accuracy(row, 'robust')}.")
     _print_warnings(summary)
     settings, is_weak = summary["settings"], any(warning["weakens_result"] for warning in summary["warnings"])
     print_line("")

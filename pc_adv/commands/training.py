@@ -21,7 +21,9 @@ FROM_RECIPE = " By default the recipe's."
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeChanges:
-    objective: Annotated[str | None, typer.Option(help="adversarial, trades, certified, plain or module:Class.")] = None
+    objective: Annotated[
+        str | None, typer.Option(help="adversarial, trades, lenient, certified, features, plain or module:Class.")
+    ] = None
     epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the data." + FROM_RECIPE)] = None
     steps: Annotated[int | None, typer.Option(min=1, help="The training attack's steps." + FROM_RECIPE)] = None
     step_size: Annotated[float | None, typer.Option(help="Their length, as a share of epsilon." + FROM_RECIPE)] = None
@@ -79,7 +81,8 @@ def train(
         str | None,
         typer.Option(
             help="fast (the default), paper, certified, tune (the default with --from) or a run's "
-            "settings.json. For clouds also long, plain, growing, sprint, sharpen and sensor."
+            "settings.json. For clouds also long, plain, growing, sprint, sharpen, sensor and rotated. "
+            "For signs also robust."
         ),
     ] = None,
     threat_flags: ThreatFlags,

@@ -7,6 +7,7 @@ from pc_adv.results.intervals import interval_of
 
 _RECIPE_DEFAULTS = {"precision": "float32", "update": "adam", "smooth": False, "sprint": False, "threat": None}
 _RECIPE_DEFAULTS |= {"more_threats": [], "balance": 0.0}
+_CLOUD_DEFAULTS = {"doubled_share": 0.0, "mirror": False, "stretch": 0.0, "corrupted": 0.0}
 _TITLES = {"patches": "Patch search", "square": "Square", "simba": "SimBA", "evolution": "Evolution"}
 _TITLES |= {"drop": "Saliency in {steps} rounds", "add": "Copied points under PGD-{steps}"}
 _TITLES |= {"adv": "PGD-{steps} on Equation 6, {rounds} values of beta", "gather": "PGD-{steps} on the gather loss"}
@@ -22,9 +23,7 @@ def upgrade(node: Any) -> Any:
         return node
     node = {key: value if key in _BULK else upgrade(value) for key, value in node.items()}
     if "schedule" in node and "epsilon" in node:
-        defaults = _RECIPE_DEFAULTS | (
-            {"doubled_share": 0.0, "mirror": False, "stretch": 0.0, "corrupted": 0.0} if "coarse_points" in node else {}
-        )
+        defaults = _RECIPE_DEFAULTS | (_CLOUD_DEFAULTS if "coarse_points" in node else {"wide_signs": False})
         return defaults | node | {"objective": "adversarial" if node["epsilon"] else "plain"}
     if node.keys() >= {"norm", "epsilon"} or node.keys() >= {"kind", "count"}:
         return _threat(node)

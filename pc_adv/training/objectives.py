@@ -11,10 +11,12 @@ from pc_adv.attacks.losses import divergence, log_odds
 from pc_adv.backend import Tensor
 from pc_adv.certification.proofs import reachable, traced_margins
 from pc_adv.support.errors import InputError
-from pc_adv.support.settings import Plugin, Positive, PositiveShare, Share
+from pc_adv.support.settings import Count, Plugin, Positive, PositiveShare, Share
 from pc_adv.threats.balls import LinfBall
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
+
+_FEATURE_STEP = 0.7
 
 
 class TrainingStep:
@@ -67,10 +69,11 @@ class TrainingStep:
         self.scores = victim.passes.logits_in(returned)
         return margins
 
-    def logits_of_worst_features(self, share: Tensor = 1.0) -> Tensor:
-        """With each pooled feature at that end of its range, in that share of the ball, which raises the loss.
+    def logits_of_worst_features(self, share: Tensor = 1.0, steps: int = 1) -> Tensor:
+        """With each pooled feature where it raises the loss, within its range in that share of the ball.
 
-        It is a pass over the clean inputs too.
+        The first step goes to the end that the gradient points to, and each further one most of the way there. It is a
+        pass over the clean inputs too.
         """
         model = self._network
         if not (hasattr(model, "features_within") and isinstance(self.threat, LinfBall)):
@@ -78,10 +81,14 @@ class TrainingStep:
                 "The objective features needs the backbone boxes, and an L-infinity ball as its one threat."
             )
         clean, least, most = model.features_within(self.clean, share * self.threat.epsilon)
-        _, slopes = backend.input_gradient(
-            lambda own: (log_odds(model.scores_of(own, False), self.labels), None), ops.stop_gradient(clean)
-        )
-        both = model.scores_of(ops.concatenate([clean, ops.where(slopes > 0, most, least)]), True)
+        features, height = clean, 0.0
+        for step in range(steps):
+            _, slopes = backend.input_gradient(
+                lambda own: (log_odds(model.scores_of(own), self.labels), None), ops.stop_gradient(features)
+            )
+            height += (_FEATURE_STEP if step else 1.0) * (ops.cast(slopes > 0, "float32") - height)
+            features = least + height * (most - least)
+        both = model.scores_of(ops.concatenate([clean, features]))
         self.scores, worst = ops.split(both, 2)
         return worst
 
@@ -147,6 +154,32 @@ class Trades(Objective):
 
 
 @dataclass(frozen=True)
+class Lenient(Objective):
+    """Adversarial training that gives up on the examples that no model could save, such as a digit under a sticker.
+
+    Args:
+        give_up: An adversarial example's loss levels off at 1 / give_up (Zhang and Sabuncu, 2018).
+        clean_weight: That of the clean loss, which is taken on every fourth example.
+    """
+
+    name = "lenient"
+
+    give_up: PositiveShare = 0.3
+    clean_weight: Share = 0.15
+
+    def loss(self, step: TrainingStep) -> Tensor:
+        logits = step.logits(ops.concatenate([step.clean[::4], step.adversarial]))
+        labels, count = ops.concatenate([step.labels[::4], step.labels]), ops.shape(step.labels)[0]
+        losses, step.scores = ops.sparse_categorical_crossentropy(labels, logits, from_logits=True), logits[-count:]
+        attacked = _levelled(losses[-count:], self.give_up)
+        return self.clean_weight * ops.mean(losses[:-count]) + (1 - self.clean_weight) * attacked
+
+
+def _levelled(losses: Tensor, give_up: Tensor) -> Tensor:
+    return -ops.expm1(-give_up * losses) / give_up
+
+
+@dataclass(frozen=True)
 class WorstMargins(Objective):
     """The cross-entropy of margins that the threat has lowered, which a subclass finds without an attack.
 
@@ -168,7 +201,7 @@ class WorstMargins(Objective):
     def loss(self, step: TrainingStep) -> Tensor:
         share = ops.minimum(step.progress / self.ramp, 1.0)
         weight, bend = share * (1 - self.clean_weight), ops.maximum(share * self.give_up, 1e-4)
-        worst = -ops.expm1(-bend * ops.logsumexp(-self.sharpness * self._margins(step, share), axis=-1)) / bend
+        worst = _levelled(ops.logsumexp(-self.sharpness * self._margins(step, share), axis=-1), bend)
         clean = ops.sparse_categorical_crossentropy(step.labels, step.scores, from_logits=True)
         return (1 - weight) * clean + weight * worst
 
@@ -192,18 +225,23 @@ class Certified(WorstMargins):
 
 @dataclass(frozen=True)
 class WorstFeatures(WorstMargins):
-    """For box pooling with hidden layers: one attack step on the pooled features, each free within its whole range.
+    """For box pooling with hidden layers: an attack on the pooled features, each free within its whole range.
 
-    That is more than any move of the points can do, so no pooling can hide from it. It proves nothing about the head.
+    Those ranges hold all that a move of the points can do, so no pooling can hide from it. It proves nothing.
+
+    Args:
+        steps: The attack's. A head learns to mislead a single one.
     """
 
     name = "features"
 
+    steps: Count = 3
+
     def _margins(self, step: TrainingStep, share: Tensor) -> Tensor:
-        logits = step.logits_of_worst_features(share)
+        logits = step.logits_of_worst_features(share, self.steps)
         return ops.take_along_axis(logits, step.labels[:, None], axis=1) - logits
 
 
 OBJECTIVES: dict[str, Objective] = {
-    own.name: own for own in (Adversarial(), Plain(), Trades(), Certified(), WorstFeatures())
+    own.name: own for own in (Adversarial(), Plain(), Trades(), Lenient(), Certified(), WorstFeatures())
 }

@@ -49,7 +49,7 @@ class RelativeMuon(FusedAdam):
     Muon steps along the momentum with its singular values set to 1, so that a kernel's many weak directions learn
     as fast as its few strong ones. Keras's own takes no convolution kernels. Here the learning rate is a share of
     each array's initial root mean square, since layers may differ in scale a hundredfold. Vectors, which start at
-    zero, take a tenth of the rate as it is.
+    zero, take a tenth of the rate as it is. So do the faces of boxes, which are places.
     """
 
     def __init__(self, learning_rate: Any, weight_decay: float) -> None:
@@ -64,7 +64,7 @@ class RelativeMuon(FusedAdam):
             # An optimiser variable, so that a resumed run has the scale that the run began with.
             scale = self._scales[self._var_key(variable)] = self.add_variable((), name="scale")
             spread = ops.maximum(ops.sqrt(ops.mean(ops.square(variable))), _SMALLEST_SCALE)
-            scale.assign(spread if len(variable.shape) > 1 else 0.1)
+            scale.assign(spread if len(variable.shape) > 1 and variable.name != "faces" else 0.1)
             if variable.name == "kernel":
                 self._directions[self._var_key(variable)] = self.add_variable_from_reference(variable, "direction")
 

@@ -18,7 +18,7 @@ from pc_adv.support.plugins import spelling
 from pc_adv.support.settings import Amount, Count, Positive, PositiveShare, Settings, Share
 from pc_adv.threats.balls import norm_ball
 from pc_adv.threats.base import Threat
-from pc_adv.training.objectives import OBJECTIVES, Adversarial, Certified, Objective, Plain, Trades, WorstFeatures
+from pc_adv.training.objectives import OBJECTIVES, Adversarial, Lenient, Objective, Plain, Trades, WorstMargins
 from pc_adv.training.optimizers import FusedAdam, RelativeMuon, warmed_cosine
 from pc_adv.victims.victim import Victim
 
@@ -88,7 +88,7 @@ class Recipe(Settings):
             raise InputError("An `epsilon` of 0 trains plainly, so there can be no further threats.")
         if type(self.objective) in (Adversarial, Plain):
             object.__setattr__(self, "objective", Adversarial() if self.epsilon else Plain())
-        elif type(self.objective) in (Trades, Certified, WorstFeatures) and not self.epsilon:
+        elif isinstance(self.objective, Trades | Lenient | WorstMargins) and not self.epsilon:
             raise InputError(f"The objective {self.objective.name} needs a threat. Give an `epsilon` above 0.")
 
     def describe(self) -> dict[str, Any]:
@@ -118,6 +118,10 @@ class Recipe(Settings):
         ends = np.cumsum(np.bincount(labels)[labels[order]] ** -self.balance)
         marks = (np.arange(len(labels)) + random.random()) * ends[-1] / len(labels)
         return random.permutation(order[np.searchsorted(ends[:-1], marks)])
+
+    def drawn_for_step(self, positions: np.ndarray, examples: Examples, random: np.random.Generator) -> np.ndarray:
+        """A batch's positions, from its share of the epoch's. Of n threats, each gets every n-th."""
+        return positions
 
     def threat_for(self, shape: tuple[int, ...]) -> Threat:
         """The first threat, for examples of this shape."""

@@ -33,7 +33,7 @@ def read_settings(source: str | Path, names: Collection[str]) -> dict[str, Any]:
 def resolve_recipe(source: str | Path, named: Mapping[str, AnyRecipe], changes: dict[str, Any]) -> AnyRecipe:
     """That recipe with `changes`. New `steps` alone rescale a fixed `step_size`, so that the attack goes as far."""
     stored, changes = read_settings(source, named).get("recipe", {}), dict(changes)
-    if str(stored.get("objective")).startswith(("trades#", "certified#")):
+    if str(stored.get("objective")).partition("#")[0] in OBJECTIVES.keys() - {"adversarial", "plain"}:
         changes.setdefault("objective", stored["objective"])
     if isinstance(changes.get("objective"), str):
         changes["objective"] = build_plugin(changes["objective"], Objective, OBJECTIVES)

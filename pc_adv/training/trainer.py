@@ -27,6 +27,7 @@ from pc_adv.training.recipe import Recipe
 from pc_adv.victims.victim import Victim
 
 _VALIDATION_BATCH = 32
+_EXAMPLES_FOR_THE_LOG = 500  # Where validation decides nothing, more would only slow the run down.
 _VALIDATION_ATTACK = PGD(steps=10, step_size=0.25)
 
 
@@ -78,6 +79,7 @@ class ClassifierTrainer(Trainer):
         examples, bounds = self.training_data, self.victim.spec.bounds
         shuffled = np.array_split(self.recipe.drawn_for_epoch(examples.labels, random), self.steps_per_epoch)
         for step, positions in enumerate(shuffled, epoch * self.steps_per_epoch):
+            positions = self.recipe.drawn_for_step(positions, examples, random)
             inputs = self.recipe.augment_within(bounds, examples.inputs(positions), epoch, step, random)
             seeds = random.integers(2**31, size=(len(positions), 2), dtype=np.int32)
             yield inputs, examples.labels[positions].astype(np.int32), seeds
@@ -117,6 +119,8 @@ class ClassifierTrainer(Trainer):
 
     def validate(self) -> tuple[dict[str, float], str]:
         victim, examples = self.victim, self.validation_data.cropped(*map(slice, self.phase.shape))
+        if self.recipe.keep == "last" and self.phase.attacked:
+            examples = examples.sample(_EXAMPLES_FOR_THE_LOG)
         victim.passes.detect_randomness(examples.inputs(slice(2)))
         is_proving, answers = isinstance(self.recipe.objective, Certified), []  # Then proofs decide the kept epoch.
         threats = [own for own in self._threats() if self.recipe.epsilon and (is_proving or own.suits_pgd)]

@@ -10,9 +10,10 @@ import pytest
 from keras import ops
 
 import pc_adv
-from pc_adv import PGD, Audit, Examples, LinfBall, Victim, cli
+from pc_adv import PGD, Audit, Examples, LinfBall, Suite, Victim, cli
+from pc_adv.attacks import DroppedPoints
 from pc_adv.auditing.domains import ATTACKS
-from tests.helpers import linear_model, normal, planned_attacks, small_classifier
+from tests.helpers import disturb, linear_model, normal, planned_attacks, small_classifier
 
 KERNEL = normal(4, 3, 2)
 SLOPE = KERNEL[..., 1] - KERNEL[..., 0]
@@ -49,6 +50,16 @@ def test_a_linear_model_gets_its_exact_robustness_at_every_radius():
     assert found.objections(0.1) == []
     assert "interval starts at" in found.objections(found.robust_accuracy - 0.01)[0]
     assert pc_adv.evaluate(Victim(logits), EXAMPLES, PGD(), THREAT).robust_accuracy == found.robust_accuracy
+
+
+def test_the_row_for_dropped_points_is_that_threats_own_audit():
+    victim, clouds = Victim(disturb(small_classifier(points=40))), normal(24, 40, 3)
+    examples, short = Examples(clouds, victim.predictions(clouds)), Suite("short", 1, [PGD(steps=1)])
+    rows = pc_adv.audit(victim, examples, THREAT, suite=short).other_threats
+    own = pc_adv.audit(victim, examples, DroppedPoints(2))
+    assert rows[0]["attack"].split("; then ") == [stage["attack"] for stage in own.stages]
+    assert rows[0]["robust_accuracy"] == own.robust_accuracy < 1
+    assert "smooth" in rows[1]["attack"]
 
 
 def planned(classes, quick, pooling="max"):

@@ -38,7 +38,7 @@ def test_known_distances():
         np.testing.assert_array_equal(distances(points, faces, tf.constant([1, 2, 3, 9]), 9), [[-0.5, 1, 2, 2]])
 
 
-@pytest.mark.parametrize("points", [1, 7, 300])
+@pytest.mark.parametrize("points", [1, 7, 300, 700])
 @pytest.mark.parametrize("step", [0.25, 1e-9], ids=["many ties", "distinct"])
 def test_the_compiled_loop_gives_the_same_bits(points, step):
     clouds, faces = step * np.round(normal(20, points, 3) / step), np.sort(normal(260, 2, 3), axis=1)
@@ -47,8 +47,27 @@ def test_the_compiled_loop_gives_the_same_bits(points, step):
     np.testing.assert_array_equal(box_distances.quickly(clouds, faces, ranks, 400), expected)
 
 
+@pytest.mark.parametrize(
+    ("symmetry", "image"), [("mirror", CLOUDS * np.float32([-1, 1, 1])), ("turns", CLOUDS[..., ::-1] * [-1, 1, 1])]
+)
+def test_a_symmetry_makes_the_answer_the_same_for_a_clouds_image_and_can_be_proven(symmetry, image):
+    model, plain = (box_net((1, 3), symmetry=own, head_widths=(5,)) for own in (symmetry, "none"))
+    plain.set_weights(model.get_weights())
+    np.testing.assert_allclose(model(image), model(CLOUDS), atol=1e-5)
+    assert np.abs(plain(image) - plain(CLOUDS)).max() > 0.01
+    np.testing.assert_array_equal(model.global_features(CLOUDS)[:, :24], plain.global_features(CLOUDS))
+    model.save("model.keras")
+    victim = pc_adv.load_victim("model.keras")
+    labels = victim.predictions(CLOUDS)
+    found, truth = (
+        proven_margins(victim, LinfBall(1e-3), CLOUDS, labels),
+        margins_at(victim, inside(CLOUDS, 1e-3), labels),
+    )
+    assert np.all((found <= truth) & (found > truth - 0.1))
+
+
 def test_the_fast_path_has_the_same_scores_and_gradients_and_passes_nan_on():
-    model = box_net((1, 3), head_widths=(5,))
+    model = box_net((1, 3), symmetry="turns", head_widths=(5,))
     (plain, expected), (fast, found) = (
         outputs_and_gradients(own, CLOUDS, model.trainable_weights) for own in (model, model.exact_path)
     )
@@ -144,6 +163,15 @@ def test_worst_features_cost_more_than_any_move_of_the_points_under_a_linear_hea
     step.threat = StrayPoints(2)
     with pytest.raises(InputError, match="an L-infinity ball"):
         WorstFeatures().loss(step)
+
+
+def test_further_steps_on_the_features_find_a_higher_loss_behind_a_hidden_layer():
+    model = box_net((1,), head_widths=(32,))
+    model.head[0].kernel.assign(3 * normal(24, 32))
+    labels = (victim := Victim(model)).predictions(CLOUDS).astype("int32")
+    step = TrainingStep(victim, model, CLOUDS, CLOUDS, labels, LinfBall(0.3), 1.0)
+    one, four = (np.mean(WorstFeatures(clean_weight=0.0, give_up=0.0, steps=own).loss(step)) for own in (1, 4))
+    assert four > 1.02 * one
 
 
 def test_certify_attacks_boxes_through_their_smooth_pass():

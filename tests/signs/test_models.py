@@ -10,6 +10,7 @@ import pc_adv
 from capsnet_gtsrb import CapsuleNet, ContrastNet, LeNet, VGGNet, import_ameen
 from capsnet_gtsrb.data.images import to_inputs
 from capsnet_gtsrb.layers.equalisation import LocalEqualisation
+from capsnet_gtsrb.layers.exposure import Exposure
 from capsnet_gtsrb.models.ameen import match_variables
 from capsnet_gtsrb.training.run import MODELS
 from pc_adv.backend.tf1_checkpoints import Checkpoint
@@ -116,3 +117,13 @@ def test_a_checkpoint_in_ameens_naming_gives_back_its_model(tmp_path):
         (tmp_path / "cut" / name).write_bytes((tmp_path / "v" / name).read_bytes()[:300])
         with pytest.raises(pc_adv.InputError, match=message):
             import_ameen("cut")
+
+
+def test_a_white_sticker_leaves_a_dark_sign_its_contrast_and_has_a_gradient():
+    dark = to_inputs(noise(1, 32, 32, 3) // 8)
+    np.testing.assert_allclose(Exposure()(dark + 0.3), Exposure()(dark), atol=1e-4)
+    covered = dark.copy()
+    covered[:, 12:20, 12:20] = 1
+    corrected, (gradient,) = outputs_and_gradients(Exposure(), covered)
+    assert np.std(corrected[:, :12]) > 0.9 * np.std(Exposure()(dark)[:, :12]) > 0.3
+    assert np.all(gradient)

@@ -1,10 +1,16 @@
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
 
-from pc_adv import Examples, InputError, get_recipe
+import capsnet_gtsrb
+from capsnet_gtsrb.data.classes import GTSRB_CLASSES, WIDE_SIGNS
+from pc_adv import Examples, InputError, LinfBall, Victim, get_recipe
 from pc_adv.results.checkpoints import shipped_folders
-from tests.helpers import normal
+from pc_adv.results.formats import write_json
+from pc_adv.training.objectives import OBJECTIVES, Lenient, TrainingStep
+from tests.helpers import linear_model, normal
 
 
 def test_the_paper_recipe_is_pointnets_schedule_with_pgd_7():
@@ -107,3 +113,30 @@ def test_a_recipes_lengths_follow_the_size_of_the_clouds(shapes):
     assert paper.sized_for(few) == paper
     in_millimetres = paper.sized_for(Examples(few.inputs() * 500, few.labels))
     assert (in_millimetres.epsilon, in_millimetres.jitter) == (25, 5)
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_a_stored_recipe_keeps_its_objective(name):
+    recipe = get_recipe(objective=name)
+    write_json(Path("settings.json"), {"recipe": recipe.describe()})
+    assert get_recipe("settings.json") == recipe
+
+
+def test_the_lenient_loss_levels_off_under_attack_and_not_on_clean_examples():
+    model, labels = linear_model(np.array([[1.0, 0.0]])), np.zeros(5, "int32")
+    (victim := Victim(model)).scores(clean := np.float32([[-50], [9], [9], [9], [0]]))
+    step = TrainingStep(victim, model, clean, np.float32([[0], [50], [-50], [0], [0]]), labels, LinfBall(1), 1.0)
+    attacked = np.array([2 - 2**0.5, 0, 2, 2 - 2**0.5, 2 - 2**0.5])
+    expected = 0.2 * (50 + np.log(2)) / 2 + 0.8 * attacked
+    np.testing.assert_allclose(Lenient(give_up=0.5, clean_weight=0.2).loss(step), expected, rtol=1e-5)
+    np.testing.assert_array_equal(step.scores[:, 0], step.adversarial[:, 0])
+
+
+def test_stickers_go_on_wide_signs_if_the_data_has_any():
+    recipe, images, positions = capsnet_gtsrb.get_recipe("compact", "robust"), normal(43, 2, 2, 3), np.arange(40)
+    for names in (GTSRB_CLASSES, None):
+        drawn = recipe.drawn_for_step(
+            positions, Examples(images, np.arange(43), class_names=names), np.random.default_rng(0)
+        )
+        np.testing.assert_array_equal(drawn[::2], positions[::2])
+        assert {GTSRB_CLASSES[own] for own in drawn[1::2]} <= set(WIDE_SIGNS) if names else all(drawn == positions)

@@ -68,7 +68,9 @@ def build_classifier(
         return NETWORKS[architecture["backbone"]](classes, points=points)
     if architecture["backbone"] == BoxNet.backbone:
         for option in architecture["pooling_options"]:
-            require_choice("an option of box pooling", option, ("boxes", "ranks", "of_points", "prototypes"))
+            require_choice(
+                "an option of box pooling", option, ("boxes", "ranks", "of_points", "symmetry", "prototypes")
+            )
         return BoxNet(
             classes, points=points, head_widths=architecture["head_widths"], **architecture["pooling_options"]
         )

@@ -155,26 +155,49 @@ _SHARPEN = replace(
     learning_rate=2.5e-3,
     stretch=0.02,
 )
-# For boxes whose ranks are too deep for 20 stray points to fill, and a hidden layer.
-_SENSOR = replace(
+# For boxes that are used at each quarter turn, so that what they learn at one heading serves at four.
+_ROTATED = replace(
     _CERTIFIED,
-    name="sensor",
-    objective=WorstFeatures(ramp=0.25, clean_weight=0.35, give_up=0.1),
-    epochs=70,
+    name="rotated",
+    objective=WorstFeatures(ramp=0.2, clean_weight=0.35, give_up=0.1),
+    epochs=80,
+    update="muon",
+    learning_rate=0.01,
     weight_decay=0.05,
+    rotate=True,
+    coarse_points=512,
+    coarse_share=0.8,
+)
+# For boxes whose ranks are too deep for 20 stray points to fill.
+_SENSOR = replace(
+    _ROTATED,
+    name="sensor",
+    objective=WorstFeatures(ramp=0.2, clean_weight=0.25, give_up=0.1),
+    rotate=False,
     stretch=0.1,
     corrupted=0.2,
-    coarse_share=0.92,
+    coarse_share=0.85,
 )
-_ALL = (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE, _CERTIFIED, _SHARPEN, _SENSOR)
+_ALL = (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE, _CERTIFIED, _SHARPEN, _SENSOR, _ROTATED)
 RECIPES = {recipe.name: recipe for recipe in _ALL}
 # The model that the command gives a recipe, unless it is told another.
 ARCHITECTURES: dict[str, dict[str, Any]] = {
     "certified": {"backbone": "boxes", "pooling_options": {"boxes": 2048}},
     "sensor": {
         "backbone": "boxes",
-        "pooling_options": {"boxes": 2048, "ranks": [21, 24, 28], "of_points": 1024, "prototypes": 1},
-        "head_widths": [512],
+        "pooling_options": {
+            "boxes": 1024,
+            "ranks": [21, 24, 28],
+            "of_points": 1024,
+            "symmetry": "mirror",
+            "prototypes": 1,
+        },
+        "head_widths": [384],
+    },
+    "rotated": {
+        "backbone": "boxes",
+        "pooling_options": {"boxes": 1024, "symmetry": "turns", "prototypes": 1},
+        "head_widths": [384],
     },
 }
 
@@ -182,8 +205,8 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
 def get_recipe(source: str | Path = "fast", **changes: Any) -> CloudRecipe:
     """A named recipe, or the one that a run stored, with changes.
 
-    The names are "fast", "long", "sprint", "paper", "plain", "growing", "tune", "certified", "sharpen" and
-    "sensor". An `objective` is an `Objective` or its name. Changing `steps` alone rescales a fixed `step_size`,
+    The names are "fast", "long", "sprint", "paper", "plain", "growing", "tune", "certified", "sharpen", "sensor" and
+    "rotated". An `objective` is an `Objective` or its name. Changing `steps` alone rescales a fixed `step_size`,
     so that the attack still travels as far.
 
     >>> get_recipe("paper", steps=20, rotate=False).epochs
