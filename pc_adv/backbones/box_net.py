@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+from keras import ops
 
 from pc_adv.backbones.base import CloudClassifier
 from pc_adv.backend import Tensor, tuned_for_cpu
@@ -14,6 +15,7 @@ from pc_adv.support.errors import require_count
 from pc_adv.victims.abilities import SurrogatePath
 
 _PIECE = 16  # Clouds. No feature map is stored, so this only gives each core its share of a batch.
+_HEAD_SOFTNESS = 3.0  # In temperatures of the smooth pass.
 
 
 @keras.saving.register_keras_serializable("pc_adv")
@@ -48,13 +50,13 @@ class BoxNet(CloudClassifier):
         for width in head_widths:
             require_count("a layer's width", width)
         self.pooling = BoxPooling(boxes, ranks, of_points, symmetry)
-        self.head = [keras.layers.Dense(width, "relu", kernel_initializer="lecun_normal") for width in head_widths]
+        self.head = [keras.layers.Dense(width, kernel_initializer="lecun_normal") for width in head_widths]
         self.output_layer = Prototypes(self.class_count, prototypes)
         self.build((None, points, 3))
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if not self.built:
-            self.call(keras.ops.zeros((1, 1, 3)))
+            self.call(ops.zeros((1, 1, 3)))
 
     def call(self, points: Tensor, training: bool = False) -> Tensor:
         return self.scores_of(self.global_features(points))
@@ -76,23 +78,24 @@ class BoxNet(CloudClassifier):
 
     def surrogate_paths(self) -> dict[str, SurrogatePath]:
         def smooth(points: Tensor, progress: Tensor) -> Tensor:
-            temperature = temperature_at(progress) * keras.ops.ones_like(points[:, 0, 0])
-            return self.scores_of(self.pooling.pooled_quickly(points, temperature))
+            temperature = temperature_at(progress) * ops.ones_like(points[:, 0, 0])
+            return self.scores_of(self.pooling.pooled_quickly(points, temperature), _HEAD_SOFTNESS * temperature)
 
         return {"smooth": lambda shape: smooth}
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         return _PIECE if tuned_for_cpu() else None
 
-    def scores_of(self, features: Tensor) -> Tensor:
-        """The head."""
-        views = self.pooling.views
-        features = keras.ops.reshape(features, (-1, self.pooling.boxes)) if views > 1 else features
+    def scores_of(self, features: Tensor, softness: Tensor | None = None) -> Tensor:
+        """The head. With a `softness`, its gradient also passes the units and views that nearly counted."""
+        hidden = ops.reshape(features, (-1, self.pooling.boxes)) if self.head or self.pooling.views > 1 else features
         for number, layer in enumerate(self.head):
-            features = layer(features if number else features - 0.5)  # Centred inputs are learnt faster.
-        if views > 1:
-            features = keras.ops.max(keras.ops.reshape(features, (-1, views, features.shape[-1])), axis=1)
-        return self.output_layer(features)
+            sums = layer(hidden if number else hidden - 0.5)  # Centred inputs are learnt faster.
+            by_view = ops.reshape(sums, (-1, self.pooling.views, layer.units))
+            hidden = _rectified(by_view, softness, over_views=layer is self.head[-1])
+        if not self.head and self.pooling.views > 1:
+            hidden = ops.max(ops.reshape(hidden, (-1, self.pooling.views, self.pooling.boxes)), axis=1)
+        return self.output_layer(hidden)
 
     def architecture(self) -> dict[str, Any]:
         options = self._options()
@@ -104,3 +107,14 @@ class BoxNet(CloudClassifier):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._options()}
+
+
+def _rectified(sums: Tensor, softness: Tensor | None, *, over_views: bool) -> Tensor:
+    """The ReLU of `[batch, views, units]`, as rows. `softness` is in standard deviations of an example's sums."""
+    rectified = ops.relu(ops.max(sums, axis=1, keepdims=True) if over_views else sums)
+    if softness is not None:
+        unit = ops.stop_gradient(ops.reshape(softness, (-1, 1, 1)) * ops.std(sums, axis=(1, 2), keepdims=True) + 1e-20)
+        scaled = sums / unit
+        soft = unit * ops.softplus(ops.logsumexp(scaled, axis=1, keepdims=True) if over_views else scaled)
+        rectified = ops.stop_gradient(rectified) + (soft - ops.stop_gradient(soft))
+    return ops.reshape(rectified, (-1, sums.shape[-1]))

@@ -16,7 +16,7 @@ from pc_adv.threats.balls import LinfBall
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
 
-_FEATURE_STEP = 0.7
+_FIRST_SOFTNESS, _COOLING, _MOMENTUM = 0.2, 0.6, 0.7  # Of the attack on features.
 
 
 class TrainingStep:
@@ -72,8 +72,8 @@ class TrainingStep:
     def logits_of_worst_features(self, share: Tensor = 1.0, steps: int = 1) -> Tensor:
         """With each pooled feature where it raises the loss, within its range in that share of the ball.
 
-        The first step goes to the end that the gradient points to, and each further one most of the way there. It is a
-        pass over the clean inputs too.
+        Each step goes to the ends that the head's smooth gradient points to. A head learns to mislead its exact one.
+        It is a pass over the clean inputs too.
         """
         model = self._network
         if not (hasattr(model, "features_within") and isinstance(self.threat, LinfBall)):
@@ -81,16 +81,20 @@ class TrainingStep:
                 "The objective features needs the backbone boxes, and an L-infinity ball as its one threat."
             )
         clean, least, most = model.features_within(self.clean, share * self.threat.epsilon)
-        features, height = clean, 0.0
+        features, pull = clean, 0.0
         for step in range(steps):
-            _, slopes = backend.input_gradient(
-                lambda own: (log_odds(model.scores_of(own), self.labels), None), ops.stop_gradient(features)
-            )
-            height += (_FEATURE_STEP if step else 1.0) * (ops.cast(slopes > 0, "float32") - height)
-            features = least + height * (most - least)
+            slopes = self._slopes_by_features(features, _FIRST_SOFTNESS * _COOLING**step)
+            pull = _MOMENTUM * pull + ops.divide_no_nan(slopes, ops.mean(ops.abs(slopes), axis=1, keepdims=True))
+            features = ops.where(pull > 0, most, least)
         both = model.scores_of(ops.concatenate([clean, features]))
         self.scores, worst = ops.split(both, 2)
         return worst
+
+    def _slopes_by_features(self, features: Tensor, softness: float) -> Tensor:
+        def loss(own: Tensor) -> tuple[Tensor, None]:
+            return log_odds(self._network.scores_of(own, softness), self.labels), None
+
+        return backend.input_gradient(loss, ops.stop_gradient(features))[1]
 
     def loss(self, inputs: Tensor) -> Tensor:
         """The mean cross-entropy, unless the model has its own loss as a method `scores_and_loss(inputs, labels)`."""
@@ -230,7 +234,7 @@ class WorstFeatures(WorstMargins):
     Those ranges hold all that a move of the points can do, so no pooling can hide from it. It proves nothing.
 
     Args:
-        steps: The attack's. A head learns to mislead a single one.
+        steps: The attack's.
     """
 
     name = "features"

@@ -159,12 +159,13 @@ _SHARPEN = replace(
 _ROTATED = replace(
     _CERTIFIED,
     name="rotated",
-    objective=WorstFeatures(ramp=0.2, clean_weight=0.35, give_up=0.1),
-    epochs=80,
+    objective=WorstFeatures(ramp=0.2, clean_weight=0.45, give_up=0.1),
+    epochs=60,
     update="muon",
     learning_rate=0.01,
     weight_decay=0.05,
     rotate=True,
+    stretch=0.1,
     coarse_points=512,
     coarse_share=0.8,
 )
@@ -172,11 +173,10 @@ _ROTATED = replace(
 _SENSOR = replace(
     _ROTATED,
     name="sensor",
-    objective=WorstFeatures(ramp=0.2, clean_weight=0.25, give_up=0.1),
+    objective=WorstFeatures(ramp=0.2, clean_weight=0.35, give_up=0.1),
+    epochs=75,
     rotate=False,
-    stretch=0.1,
     corrupted=0.2,
-    coarse_share=0.85,
 )
 _ALL = (_FAST, _PAPER, _PLAIN, _LONG, _SPRINT, _GROWING, _TUNE, _CERTIFIED, _SHARPEN, _SENSOR, _ROTATED)
 RECIPES = {recipe.name: recipe for recipe in _ALL}
