@@ -44,6 +44,8 @@ class SignTraining(TrainingFlags):
             changes["epsilon"] = size.amount
         if request.start:
             victim, is_plain = bounded(request.start), str(changes.get("objective")).lower() == "plain"
+            if request.recipe in OWN_MODELS and not (size or is_plain):  # Their radii are shares of the pixel range.
+                size = Size(capsnet_gtsrb.get_recipe("vgg", request.recipe).epsilon, True)
             if size or (request.recipe == "tune" and not is_plain):
                 epsilon = size.in_units_of(victim.spec.bounds or (0, 1)) if size else None
                 changes["epsilon"] = usual_ball(victim, epsilon=epsilon).epsilon

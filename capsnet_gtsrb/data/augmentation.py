@@ -41,6 +41,23 @@ def relit(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return np.asarray(np.clip(black[others] + (images - black) * gain, 0, 1))
 
 
+def restaged(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Put each sign into another image's surroundings and light, and change its pose and its colours a little.
+
+    Under attack a model otherwise learns each physical sign by heart, and does far worse on new ones.
+    """
+    rows, columns = (np.linspace(-0.5, 0.5, side, dtype=np.float32) for side in images.shape[1:3])
+    radii = random.uniform(0.38, 0.52, (len(images), 1, 1)).astype(np.float32)
+    inside = np.clip(0.5 + 12 * (radii - np.hypot(rows[:, None], columns)), 0, 1)[..., None]
+    corner = [np.arange(side) // 4 for side in images.shape[1:3]]  # Enlarged, and so free of the other sign's rim.
+    others = images[np.ix_(random.permutation(len(images)), *corner)]
+    level, other_level = (own.mean(axis=(1, 2, 3), keepdims=True) + 1 / 255 for own in (images, others))
+    staged = inside * images + (1 - inside) * others * (level / other_level)
+    within = partial(_within, random, len(images))
+    gains = np.exp(within(0.25, 1, 1, 1) + within(0.1, 1, 1, images.shape[3]))
+    return posed(np.clip(gains * relit(staged, random), 0, 1), random, share=0.9)
+
+
 def kumar(images: np.ndarray, step: int, random: np.random.Generator) -> np.ndarray:
     """Kumar's: large changes of pose, flips, brightness and contrast, on a share of the batches that decays.
 

@@ -34,7 +34,8 @@ class SignRecipe(Recipe):
 
     Attributes:
         initialisation: "original" or "scaled", for a model that `train` builds from its name.
-        augmentation: "none", "kumar", or ours: "mild", and "relit", which swaps the images' light.
+        augmentation: "none", "kumar", or ours: "mild"; "relit", which swaps the images' light; and "restaged", which
+            swaps their surroundings too.
         unrouted_share: The share of the epochs, rounded down, in which a CapsuleNet trains with one iteration.
         capsule_dropout: The dropout rate of a CapsuleNet that `train` builds.
         wide_signs: Stickers go only on those of GTSRB's classes that one cannot hide, if the data has any.
@@ -42,7 +43,7 @@ class SignRecipe(Recipe):
 
     domain, named_threats = "signs", THREATS
     initialisation: Literal["scaled", "original"]
-    augmentation: Literal["none", "relit", "mild", "kumar"]
+    augmentation: Literal["none", "relit", "restaged", "mild", "kumar"]
     unrouted_share: Share
     capsule_dropout: Share
     wide_signs: bool = False
@@ -67,6 +68,8 @@ class SignRecipe(Recipe):
     def augment(self, inputs: np.ndarray, epoch: int, step: int, random: np.random.Generator) -> np.ndarray:
         if self.augmentation == "kumar":
             return augmentation.kumar(inputs, step, random)
+        if self.augmentation == "restaged":
+            return augmentation.restaged(inputs, random)
         if self.augmentation == "relit":
             return augmentation.posed(augmentation.relit(inputs, random), random, share=0.4)
         return augmentation.mild(inputs, random) if self.augmentation == "mild" else inputs
@@ -125,19 +128,19 @@ _CERTIFIED = replace(
 _ROBUST = replace(
     _FAST,
     name="robust",
-    objective=Lenient(),
+    objective=Lenient(give_up=0.2, clean_weight=0.1),
     epsilon=USUAL_EPSILON,
     more_threats=(Sticker(),),
     wide_signs=True,
-    epochs=36,
+    epochs=16,
     batch_size=192,
-    learning_rate=0.02,
-    weight_decay=0.05,
+    learning_rate=0.025,
+    weight_decay=0.1,
     sprint=True,
     step_size=1.0,
-    clean_share=0.03,
+    clean_share=0.07,
     keep="last",
-    augmentation="relit",
+    augmentation="restaged",
 )
 RECIPES = {
     "capsnet": {

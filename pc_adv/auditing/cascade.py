@@ -73,7 +73,8 @@ class Cascade:
         own = {stage.attack for stage in self.stages}
         self.is_weak = not own >= {stage.attack for stage in self._runnable(domain.suite("quick"))[0]}
         search = replace(domain.fallbacks(threat)[0], queries=200 if quick else 1000)
-        short = self._suited(replace(ANNEALED, steps=10 if quick else 30))
+        smooth = "smooth" if "smooth" in seen.surrogates else None
+        short = self._suited(replace(ANNEALED, steps=10 if quick else 30, surrogate=smooth))
         self.curve_attack = short if seen.is_white_box else search
         if isinstance(threat, GuidedThreat) or not threat.is_continuous:  # The general ones would fall far short.
             self.curve_attack = self.stages[0].attack

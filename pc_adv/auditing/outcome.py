@@ -126,10 +126,7 @@ def summarise(result: Result, seen: Evidence, class_names: Sequence[str] | None)
         stages.append({"attack": title, **counts, **_accuracy(holds), "seconds": seconds})
     radii = [*filter(None, [*settings["curve"]["radii"], settings["curve"]["unbounded_radius"]])]
     others = [
-        {
-            "name": name,
-            "threat": row["threat"]["words"],
-        }
+        {"name": name, "threat": row["threat"]["words"]}
         | {"attack": "; then ".join(map(describe_attack, [row["attack"], *row.get("then", ())]))}
         | _accuracy(columns[f"predictions_{name}"] == result.labels)
         for name, row in settings["other_threats"].items()

@@ -88,7 +88,7 @@ class BoxNet(CloudClassifier):
 
     def scores_of(self, features: Tensor, softness: Tensor | None = None) -> Tensor:
         """The head. With a `softness`, its gradient also passes the units and views that nearly counted."""
-        hidden = ops.reshape(features, (-1, self.pooling.boxes)) if self.head or self.pooling.views > 1 else features
+        hidden = ops.reshape(features, (-1, self.pooling.boxes))
         for number, layer in enumerate(self.head):
             sums = layer(hidden if number else hidden - 0.5)  # Centred inputs are learnt faster.
             by_view = ops.reshape(sums, (-1, self.pooling.views, layer.units))

@@ -13,13 +13,13 @@ from pc_adv.auditing.suites import VERSION
 from pc_adv.experiments.catalogue import STUDIES
 from pc_adv.experiments.tables import Table
 from pc_adv.results.checkpoints import shipped_cards
-from pc_adv.results.measurements import headline
+from pc_adv.results.measurements import ROTATED, headline
 from pc_adv.results.records import RECORDS_FILE, Records
 from pc_adv.support.errors import InputError
 from pc_adv.support.files import remove, staged
 
 RECORDS = Path("docs", "records")
-_TRAININGS = {"features": "Adversarial, on features"}
+_TRAININGS = {"features": "Adversarial, on features", "lenient": "Adversarial"}
 _PART = re.compile(r"(<!-- generated: ([\w-]+)( pictures)? -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -73,6 +73,18 @@ def _threat(card: dict[str, Any]) -> str:
     return f"{255 * threat['epsilon']:.3g}/255" if card["domain"] == "signs" else f"{threat['epsilon']:g}"
 
 
+def _is_rotated(card: dict[str, Any]) -> bool:
+    return "rotated_audit_accuracy" in card and "rotated_pgd_accuracy" in card
+
+
+def _as_audited(card: dict[str, Any]) -> dict[str, Any]:
+    """A model that was audited at any heading has only those figures in its row."""
+    if not _is_rotated(card):
+        return card
+    kept = {key: value for key, value in card.items() if not key.startswith(("clean_", "pgd_", "audit_", "certified_"))}
+    return kept | {key.removeprefix("rotated_"): value for key, value in card.items() if key.startswith("rotated_")}
+
+
 def leaderboard() -> str:
     """The shipped classifiers of each domain, the most robust first. PGD-200 flatters, so the unaudited come later.
 
@@ -85,16 +97,19 @@ def leaderboard() -> str:
         training += ", rotated" if recipe.get("rotate") is True else ""
         audit = headline(card, "audit") + " (older suite)" * (card.get("audit_version", VERSION) < VERSION)
         figures = [headline(card, "clean"), headline(card, "pgd"), audit, headline(card, "certified")]
-        return [name, card["data"]["name"], training, _threat(card), *figures]
+        return [name, card["data"]["name"] + ROTATED * _is_rotated(card), training, _threat(card), *figures]
 
-    def rank(card: dict[str, Any]) -> tuple[bool, bool, float, float]:
+    def rank(card: dict[str, Any]) -> tuple[bool, bool, bool, float, float]:
         worst = min(card.get("audit_accuracy", 1), card["pgd_accuracy"])
-        return _threat(card) not in ("0.05", "8/255"), "audit_accuracy" not in card, -worst, -card["clean_accuracy"]
+        is_unusual = _threat(card) not in ("0.05", "8/255")
+        return is_unusual, "audit_accuracy" not in card, _is_rotated(card), -worst, -card["clean_accuracy"]
 
     rows = []
     for domain in ("clouds", "signs"):
-        cards = {name: card for name, card in shipped_cards(domain).items() if "pgd_accuracy" in card}
+        cards = {name: _as_audited(card) for name, card in shipped_cards(domain).items() if "pgd_accuracy" in card}
         rows += [row(name, cards[name]) for name in sorted(cards, key=lambda name: rank(cards[name]))]
     header = ["Checkpoint", "Data", "Training", "Threat", "Clean", "Under PGD-200", "Under the audit", "Proven"]
-    notes = ["A number is an L-infinity radius. Attacks on a defence are adaptive."]
+    notes = [
+        "A number is an L-infinity radius. Attacks on a defence are adaptive. Rotated test clouds are a harder task."
+    ]
     return Table("leaderboard", "Accuracy on the test set", header, rows, notes).markdown()

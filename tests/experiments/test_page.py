@@ -55,3 +55,6 @@ def test_an_unaudited_checkpoint_never_leads_an_audited_one(monkeypatch):
             card |= {f"{kind}_accuracy": accuracy, f"{kind}_examples": 10}
     monkeypatch.setattr(page, "shipped_cards", lambda domain: cards if domain == "clouds" else {})
     assert sorted(cards, key=page.leaderboard().index) == ["strong", "weak", "flattered"]
+    for kind, accuracy in {"clean": 0.75, "pgd": 0.65, "audit": 0.45}.items():
+        cards["strong"] |= {f"rotated_{kind}_accuracy": accuracy, f"rotated_{kind}_examples": 20}
+    assert "| Shapes, rotated | Adversarial | 0.05 | 75.0% of 20 | 65.0% of 20 | 45.0% of 20 |" in page.leaderboard()

@@ -8,6 +8,7 @@ import tensorflow as tf
 import capsnet_gtsrb
 import pc_adv
 from capsnet_gtsrb import CapsuleNet, ContrastNet, LeNet, VGGNet, import_ameen
+from capsnet_gtsrb.data.augmentation import restaged
 from capsnet_gtsrb.data.images import to_inputs
 from capsnet_gtsrb.layers.equalisation import LocalEqualisation
 from capsnet_gtsrb.layers.exposure import Exposure
@@ -127,3 +128,11 @@ def test_a_white_sticker_leaves_a_dark_sign_its_contrast_and_has_a_gradient():
     corrected, (gradient,) = outputs_and_gradients(Exposure(), covered)
     assert np.std(corrected[:, :12]) > 0.9 * np.std(Exposure()(dark)[:, :12]) > 0.3
     assert np.all(gradient)
+
+
+def test_restaging_keeps_the_sign_and_swaps_its_surroundings():
+    images = np.zeros((16, 32, 32, 3), "float32")
+    images[::2, ..., 0] = images[1::2, ..., 2] = 0.5
+    staged = restaged(images, np.random.default_rng(0))
+    middles, corners = (staged[:, place, place].argmax(axis=-1) for place in (16, 0))
+    assert list(middles) == [0, 2] * 8 != list(corners)
