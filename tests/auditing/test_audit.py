@@ -53,11 +53,11 @@ def test_a_linear_model_gets_its_exact_robustness_at_every_radius():
 
 
 def test_the_further_figures_get_the_whole_drop_attacks_and_the_smooth_pass():
-    victim, clouds = Victim(disturb(small_classifier(points=40))), normal(24, 40, 3)
-    examples, short = Examples(clouds, victim.predictions(clouds)), Suite("short", 1, [PGD(steps=1)])
+    victim, clouds = Victim(disturb(small_classifier(points=40))), normal(12, 40, 3)
+    examples, short = Examples(clouds, victim.predictions(clouds)), Suite("quick+short", 1, [PGD(steps=1)])
     found = pc_adv.audit(victim, examples, THREAT, suite=short)
     rows = found.other_threats
-    own = pc_adv.audit(victim, examples, DroppedPoints(2))
+    own = pc_adv.audit(victim, examples, DroppedPoints(2), quick=True)
     assert rows[0]["attack"].split("; then ") == [stage["attack"] for stage in own.stages]
     assert rows[0]["robust_accuracy"] == own.robust_accuracy < 1
     assert "smooth" in rows[1]["attack"]

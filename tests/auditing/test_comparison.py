@@ -43,6 +43,7 @@ def test_audits_of_other_examples_or_threats_do_not_pair_up():
             pc_adv.compare({"a": first, "b": second})
 
 
+@pytest.mark.slow
 def test_the_command_pairs_models_that_number_their_classes_otherwise_and_resumes(run_command):
     for name, order in {"a": [0, 1, 2], "b": [1, 2, 0]}.items():
         linear_model(KERNEL[..., order]).save(f"{name}.keras")

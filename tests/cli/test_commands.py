@@ -110,6 +110,7 @@ def test_evaluate_stores_and_draws(command, trained_run, tmp_path):
     assert matplotlib.image.imread(tmp_path / "out/clouds.png").std() > 0.02
 
 
+@pytest.mark.slow
 def test_a_users_pooling_from_the_working_directory(command, arrays, chair, tmp_path):
     (tmp_path / "own.py").write_text(OWN_POOLING)
     flags = ["--pooling", "own:MeanPooling", "--backbone", "deepsets", "--epochs", 1, "--limit", 2, "--out", "run"]

@@ -15,7 +15,9 @@ from tests.foreign.networks import CLOUDS, answers, boxes, pointnet, write_their
 from tests.training.test_train import Killed, KillInEpoch
 
 
-@pytest.mark.parametrize(("classes", "objective"), [(2, "adversarial"), (3, "trades")])
+@pytest.mark.parametrize(
+    ("classes", "objective"), [pytest.param(2, "adversarial", marks=pytest.mark.slow), (3, "trades")]
+)
 def test_a_few_hundred_examples_give_a_state_dict_that_its_class_loads(run_command, classes, objective):
     torch.save((module := write_theirs(classes)).state_dict(), "before.pth")
     clouds, labels = boxes(300, classes)

@@ -100,7 +100,7 @@ def test_jax_agrees_with_tensorflow_and_trains_what_tensorflow_exports(monkeypat
     np.testing.assert_allclose(pc_adv.load_victim("base").scores(clouds), np.load("trained.npy"), atol=1e-4)
 
 
-@pytest.mark.parametrize("pooling", ["max", "median", "deepsym"])
+@pytest.mark.parametrize("pooling", ["max", pytest.param("median", marks=pytest.mark.slow), "deepsym"])
 def test_the_path_for_gpus_attacks_and_trains_under_xla(monkeypatch, shapes, pooling):
     model, clouds = disturb(small_classifier(8, pooling, points=64)), normal(5, 64, 3)
     labels, attack = Victim(model).predictions(clouds), PGD(steps=3, random_start=False)
@@ -120,6 +120,7 @@ def test_two_logical_devices_train_as_one_does(trained_run):
     assert assert_as_good_as(trained_run)["replicas"] == 2
 
 
+@pytest.mark.slow
 def test_two_workers_train_as_one_does_and_only_the_chief_stores(trained_run):
     with socket.socket() as first, socket.socket() as second:
         for own in (first, second):

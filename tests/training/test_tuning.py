@@ -95,3 +95,5 @@ def test_hardening_a_grey_image_model_with_its_own_size_and_range(run_command, t
     )
     assert "L-infinity radius 8" in audited.out
     assert "8 of 255 levels" in Path("out/report.html").read_text()
+    flags += ["--recipe", "robust", "--epochs", 1, "--steps", 1, "--limit", 2, "--overwrite"]
+    assert json.loads(run_command(capsnet_gtsrb.cli.main, "train", *flags).out)["settings"]["threat"]["epsilon"] == 8
