@@ -132,7 +132,7 @@ def _nearest(box: tuple[Lanes, ...], points: np.ndarray, bounds: np.ndarray, flo
 
 
 @inlined_kernel
-def _bisected(values: np.ndarray, count: int, rank: int, limit: np.float32) -> np.float32:
+def _bisected(values: np.ndarray, count: int, rank: int, limit: Any) -> Any:
     """The value of that rank among the first `count`, but at most `limit`. Both ends always move onto a value."""
     lows, highs, below_limit = filled(limit), filled(-np.inf), 0
     for start in range(0, count, WIDTH):

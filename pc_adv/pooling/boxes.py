@@ -150,7 +150,7 @@ class BoxPooling(Pooling):
         return input_shape[0], self.views * self.boxes
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | self.options()
+        return {**super().get_config(), **self.options()}
 
     def options(self) -> dict[str, Any]:
         symmetry = {"symmetry": self.symmetry} if self.views > 1 else {}
