@@ -80,7 +80,9 @@ class Cascade:
             self.curve_attack = self.stages[0].attack
         self._after_rounding = self._suited(ANNEALED) if seen.is_white_box else search
         transfers = [stage.attack for stage in self.stages if isinstance(stage.attack, Transfer)]
-        self._curve_transfers = transfers[: len(surrogates)] if seen.is_doubtful else []
+        self._before_curve: list[Attack] = [*transfers[: len(surrogates)]] if seen.is_doubtful else []
+        if not threat.is_continuous:  # Saliency alone leaves a curve over dropped points nearly flat.
+            self._before_curve += [stage.attack for stage in self.stages[1:2]]
         self._resized = self._other_radii()
         self.unbounded_radius: float | None = None
         if isinstance(threat, NormBall):
@@ -179,7 +181,7 @@ class Cascade:
             if len(rows := np.flatnonzero(radii == where)):
                 own = replace(task.rows(rows), threat=threat)
                 outcome = attack_in_turn(
-                    [*self._curve_transfers, self.curve_attack, *attacks], self.victim, own, own.labels
+                    [*self._before_curve, self.curve_attack, *attacks], self.victim, own, own.labels
                 )
                 radii[rows[outcome.success]] = threat.amount
 
