@@ -81,7 +81,7 @@ def _as_audited(card: dict[str, Any]) -> dict[str, Any]:
     """A model that was audited at any heading has only those figures in its row."""
     if not _is_rotated(card):
         return card
-    kept = {key: value for key, value in card.items() if not key.startswith(("clean_", "pgd_", "audit_", "certified_"))}
+    kept = {key: value for key, value in card.items() if not key.startswith("certified_")}
     return kept | {key.removeprefix("rotated_"): value for key, value in card.items() if key.startswith("rotated_")}
 
 

@@ -57,5 +57,4 @@ def test_an_unaudited_checkpoint_never_leads_an_audited_one(monkeypatch):
     assert sorted(cards, key=page.leaderboard().index) == ["strong", "weak", "flattered"]
     for kind, accuracy in {"clean": 0.75, "pgd": 0.65, "audit": 0.45}.items():
         cards["strong"] |= {f"rotated_{kind}_accuracy": accuracy, f"rotated_{kind}_examples": 20}
-    cards["strong"]["rotated_pgd_threat"] = base["pgd_threat"]
     assert "| Shapes, rotated | Adversarial | 0.05 | 75.0% of 20 | 65.0% of 20 | 45.0% of 20 |" in page.leaderboard()
