@@ -49,8 +49,10 @@ class SignRecipe(Recipe):
     wide_signs: bool = False
 
     def drawn_for_step(self, positions: np.ndarray, examples: Examples, random: np.random.Generator) -> np.ndarray:
+        if not self.wide_signs:
+            return positions
         threats, positions = self.threats_for(examples.shape), positions.copy()
-        wide = np.flatnonzero(class_positions(examples.class_names or (), WIDE_SIGNS) >= 0) if self.wide_signs else ()
+        wide = np.flatnonzero(class_positions(examples.class_names or (), WIDE_SIGNS) >= 0)
         choices = np.flatnonzero(np.isin(examples.labels, wide))
         for number, threat in enumerate(threats):
             if isinstance(threat, Sticker) and len(choices):
