@@ -1,7 +1,8 @@
 """Kumar's CapsuleNet (Figure 1 of the CapsAttacks paper)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -10,14 +11,24 @@ from keras import layers, ops
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
 from capsnet_gtsrb.data.images import SIGN_SHAPE
 from capsnet_gtsrb.layers.capsules import ClassCapsules, PrimaryCapsules, lengths, margin_loss, squash
+from capsnet_gtsrb.layers.fast_capsules import (
+    MOST_CLASSES,
+    ByInput,
+    Layer,
+    frozen_convolution,
+    frozen_primary,
+    frozen_routing,
+)
 from capsnet_gtsrb.layers.probes import CapsuleProbes
 from capsnet_gtsrb.models.base import SignClassifier, original_initializer
 from pc_adv.backend import Tensor
+from pc_adv.backend.frozen import suits_kernels
 from pc_adv.support.errors import require_count, require_number
 from pc_adv.victims.abilities import SurrogatePath
 
 _RECONSTRUCTION_WEIGHT = 0.0005
 _GAIN = 4
+_PIECE = 8
 
 
 @keras.saving.register_keras_serializable("capsnet_gtsrb")
@@ -52,6 +63,7 @@ class CapsuleNet(SignClassifier):
         self.dropout = layers.Dropout(dropout)
         self.primary_capsules = PrimaryCapsules(capsule_types)
         self.class_capsules = ClassCapsules(self.class_count, iterations=routing)
+        self._by_input = ByInput()
         self.decoder = _decoder(self.class_capsules.units)
         self.build(self.input_shape)
         if initialisation == "scaled":
@@ -72,19 +84,46 @@ class CapsuleNet(SignClassifier):
         """A quicker way to the lengths of many one-value changes of an image, with the weights as they are now."""
         return CapsuleProbes(self.convolution, self.primary_capsules, self.class_capsules)
 
+    def fast_path(self, shape: Sequence[int], *, training: bool) -> Layer:
+        """In an attack on a CPU, `call` without any work on zeros."""
+        if training:
+            return partial(self, training=True)
+        primary, _, routed = self._attacked_layers()
+        return lambda images: lengths(routed(primary(images)))
+
+    def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
+        """Enough images to share the reading of the class capsules' weights."""
+        return _PIECE if fast and self._suits_kernels() else None
+
     def surrogate_paths(self) -> dict[str, SurrogatePath]:
         """Vote-Attack (Gu, Wu and Tresp, ICLR 2021): the gradient of the log length of each class's mean vote.
 
         It bypasses routing, and the mean keeps the squash from saturating.
         """
 
-        def forward(images: Tensor, _: Tensor) -> Tensor:
-            primary = self.primary(images)
-            exact = ops.stop_gradient(lengths(self.class_capsules(ops.stop_gradient(primary))))
-            voted = ops.log(lengths(squash(self.class_capsules.summed_votes(primary) / primary.shape[1])))
-            return exact + (voted - ops.stop_gradient(voted))
+        def path(shape: Sequence[int]) -> Callable[[Tensor, Tensor], Tensor]:
+            primary, summed, routed = self._attacked_layers()
 
-        return {"vote": lambda shape: forward}
+            def forward(images: Tensor, _: Tensor) -> Tensor:
+                capsules = primary(images)
+                exact = ops.stop_gradient(lengths(routed(ops.stop_gradient(capsules))))
+                voted = ops.log(lengths(squash(summed(capsules) / capsules.shape[1])))
+                return exact + (voted - ops.stop_gradient(voted))
+
+            return forward
+
+        return {"vote": path}
+
+    def _suits_kernels(self) -> bool:
+        is_lowered = self.primary_capsules.convolution.compute_dtype != "float32"
+        return suits_kernels(self.convolution.kernel) and self.class_count <= MOST_CLASSES and not is_lowered
+
+    def _attacked_layers(self) -> tuple[Layer, Layer, Layer]:
+        """From images to primary capsules, from those to their summed votes, and from those to class capsules."""
+        if not self._suits_kernels():
+            return self.primary, self.class_capsules.summed_votes, self.class_capsules
+        first, second = frozen_convolution(self.convolution), frozen_primary(self.primary_capsules)
+        return lambda images: second(first(images)), *frozen_routing(self.class_capsules, self._by_input)
 
     def reconstruct(self, capsules: Tensor, labels: Tensor) -> Tensor:
         """The images that the decoder draws from these classes' capsules."""

@@ -75,17 +75,17 @@ class Access:
     def logits(self, inputs: np.ndarray, *, fast: bool = True) -> np.ndarray:
         """From the fast path, if the model has one."""
         inputs = np.asarray(self._before(inputs)) if self._before else inputs
-        if not (fast and self.passes.abilities.fast_path) or self.passes.activation:
+        if not (fast and self.passes.fast_path):
             return self.victim.logits(inputs)
         return np.array(self.passes.run_compiled("fast logits", lambda batch: (self.traced_logits(batch),), inputs)[0])
 
     def traced_logits(self, inputs: Tensor) -> Tensor:
         """The same inside compiled code, where they have no gradient."""
-        if not (model := self.passes.abilities.fast_path) or self.passes.activation:
+        if not (model := self.passes.fast_path):
             return self.passes.plain_logits(inputs)
         shape = inputs.shape[1:]
         forward, size = model.fast_path(shape, training=False), self.passes.piece_size(shape, fast=True)
-        return backend.map_pieces(lambda piece: (self.passes.logits_in(forward(piece)),), [inputs], size)[0]
+        return backend.map_pieces(lambda piece: (self.passes.fast_logits(forward(piece)),), [inputs], size)[0]
 
     def gradient_function(
         self, loss: Loss, shape: Sequence[int], *, surrogate: str | None = None, straight_through: bool = False
@@ -99,14 +99,14 @@ class Access:
         if not abilities.gradient:
             raise QueryOnlyError("The model gives no gradients, which this attack needs. Use one such as nes.")
         shape = self._shape_after(shape)
-        own, fast = abilities.surrogates.get(surrogate or ""), not passes.activation and abilities.fast_path
+        own, fast = abilities.surrogates.get(surrogate or ""), passes.fast_path
         with computing_in(self.precision, model):
             path: Any = own(shape) if own else fast and fast.fast_path(shape, training=False)
 
         def forward(inputs: Tensor, progress: Tensor) -> Tensor:
             if not path:
                 return passes.plain_logits(inputs)
-            return passes.logits_in(path(inputs, progress) if own else path(inputs))
+            return passes.logits_in(path(inputs, progress)) if own else passes.fast_logits(path(inputs))
 
         def on_piece(inputs: Tensor, labels: Tensor, targets: Tensor = None, progress: Tensor = 0.0) -> Tensors:
             def objective(watched: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,7 +124,7 @@ class Access:
                 )
             return logits, gradient
 
-        return lambda *arrays: backend.map_pieces(on_piece, arrays, passes.piece_size(shape, fast=not own))
+        return lambda *arrays: backend.map_pieces(on_piece, arrays, passes.piece_size(shape, fast=True))
 
     def gradient(self, inputs: np.ndarray, labels: np.ndarray, straight_through: bool = False) -> np.ndarray:
         """The gradient of each example's cross-entropy, up to its scale."""

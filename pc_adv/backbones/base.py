@@ -5,15 +5,7 @@ from typing import Any
 
 import keras
 
-from pc_adv import backend
 from pc_adv.support.errors import require_count
-
-_VALUES_PER_PIECE = 1 << 20  # One feature map of PointNet at 1024 points: 4 MB.
-
-
-def clouds_in_cache(values_per_cloud: int) -> int | None:
-    """How many clouds to run at a time, given the size of the widest feature map. None, for all, off the CPU."""
-    return max(1, _VALUES_PER_PIECE // values_per_cloud) if backend.tuned_for_cpu() else None
 
 
 class CloudClassifier(keras.Model):

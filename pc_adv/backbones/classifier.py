@@ -6,10 +6,12 @@ from typing import Any
 
 import keras
 
-from pc_adv.backbones.base import CloudClassifier, clouds_in_cache
+from pc_adv.backbones.base import CloudClassifier
 from pc_adv.backbones.point_layers import DeepSetsLayer, DSSLayer, PointNetLayer
 from pc_adv.backend import Tensor
+from pc_adv.backend.pieces import examples_in_cache
 from pc_adv.backend.smoothing import temperature_at
+from pc_adv.pooling.base import Pooling
 from pc_adv.pooling.dense_block import DenseBlock
 from pc_adv.pooling.feature_map import FastPooling
 from pc_adv.pooling.registry import describe_pooling, make_pooling
@@ -121,25 +123,24 @@ class PointCloudClassifier(CloudClassifier):
                 lambda features, progress: pool(replace(features, temperature=temperature_at(progress))), shape, False
             )
 
-        return {"smooth": smooth} if has_fast_path(self.pooling) else {}
+        return {"smooth": smooth} if self._fast_pooling_is("ranks_points") else {}
 
     @property
     def trains_smoothly(self) -> bool:
         """Whether the smooth pass is worth its cost in training. A sort spreads the gradient already."""
-        return self._selects_points()
+        return self._fast_pooling_is("selects_points")
 
-    def _selects_points(self) -> bool:
-        return has_fast_path(self.pooling) and getattr(self.pooling, "selects_points", False)
+    def _fast_pooling_is(self, quality: str) -> bool:
+        return has_fast_path(self.pooling) and getattr(self.pooling, quality, getattr(Pooling, quality))
 
     def _path_through(self, pool: Callable[..., Tensor], shape: Sequence[int], training: bool) -> Callable[..., Tensor]:
         *early, last = (layer.deferred(training=training) for layer in self.point_layers)
         head = [block.fast_path(training=training) for block in self.head]
-        piece_size = self.piece_size(shape)
 
         def forward(hidden: Tensor, *for_pooling: Tensor) -> Tensor:
             for layer in early:
                 hidden = layer(hidden).by_point()
-            hidden = pool(replace(last(hidden), piece_size=piece_size), *for_pooling)
+            hidden = pool(last(hidden), *for_pooling)
             for block in head:
                 hidden = block(hidden)
             return self.output_layer(hidden)
@@ -149,12 +150,12 @@ class PointCloudClassifier(CloudClassifier):
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         """As many clouds as keep the widest feature map in a processor's cache.
 
-        A pooling that selects points takes the last map in smaller pieces of its own. The layers around it then get
-        larger ones, so that the head reads its weights once for several clouds.
+        A fused pooling takes the last map in smaller pieces of its own. The layers around it then get larger ones,
+        so that the head reads its weights once for several clouds.
         """
-        layers = self.point_layers[:-1] if fast and self._selects_points() else self.point_layers
+        layers = self.point_layers[:-1] if fast and self._fast_pooling_is("is_fused") else self.point_layers
         widest = max(layer.units for layer in layers or self.point_layers)
-        return clouds_in_cache(shape[0] * widest)
+        return examples_in_cache(shape[0] * widest)
 
     def _fast_pooling(self, points: int, training: bool) -> FastPooling:
         if has_fast_path(self.pooling):

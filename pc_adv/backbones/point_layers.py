@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from pc_adv.backend import Tensor
+from pc_adv.backend.frozen import FrozenDense, suits_kernels
 from pc_adv.pooling.dense_block import DenseBlock
 from pc_adv.pooling.feature_map import FeatureMap
 
@@ -29,12 +30,12 @@ class PointNetLayer(DenseBlock):
             return self._deferred_in_training
         scale, _ = self.scale_and_shift(self.norm.moving_mean, self.norm.moving_variance)
         kernel, bias = map(self.lowered, self.folded())
-        rows, scale = ops.transpose(kernel), self.lowered(scale)
+        frozen, scale = FrozenDense(kernel, bias) if suits_kernels(kernel) else None, self.lowered(scale)
 
         def layer(inputs: Tensor) -> FeatureMap:
             cloud_term = self.cloud_term(inputs)
             offset = bias if cloud_term is None else bias + self.lowered(cloud_term) * scale
-            return FeatureMap(self.lowered(inputs), kernel, rows, offset, self.activate)
+            return FeatureMap(self.lowered(inputs), kernel, offset, self.activate, frozen)
 
         return layer
 
@@ -42,7 +43,7 @@ class PointNetLayer(DenseBlock):
         cloud_term = self.cloud_term(inputs)
         offset = self.dense.bias if cloud_term is None else self.dense.bias + cloud_term
         kernel, offset = self.folded_on(inputs, self.dense.kernel, offset)
-        return FeatureMap(inputs, kernel, ops.transpose(kernel), offset, self.activate)
+        return FeatureMap(inputs, kernel, offset, self.activate)
 
 
 @keras.saving.register_keras_serializable("pc_adv")

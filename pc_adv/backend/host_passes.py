@@ -43,9 +43,14 @@ def relaxed(*, straight_through: bool, progress: Tensor | None) -> Iterator[None
         _relaxation.reset(token)
 
 
+def present_temperature() -> Tensor | None:
+    """That of the smooth backward pass which `relaxed` asks for, if it does."""
+    return None if (progress := _relaxation.get()[1]) is None else temperature_at(ops.max(progress))
+
+
 def compiled_pass(run: Callable[[np.ndarray, bool, float], HostPass], first: HostPass, inputs: Tensor) -> Tensor:
     """The scores of `run(inputs, straight_through, temperature)`, whose passes are of the same kind as `first`."""
-    (straight_through, progress), latest = _relaxation.get(), list[tuple[np.ndarray, HostPass]]()
+    straight_through, latest = _relaxation.get()[0], list[tuple[np.ndarray, HostPass]]()
 
     def ahead(batch: np.ndarray, temperature: np.ndarray) -> np.ndarray:
         latest[:] = [(batch.copy(), own := run(batch, straight_through, float(temperature)))]
@@ -63,7 +68,7 @@ def compiled_pass(run: Callable[[np.ndarray, bool, float], HostPass], first: Hos
         shape = (batch.shape[0], first.logits.shape[1])
         return backend.call_numpy(ahead, [batch, temperature], [(shape, "float32")])[0], backward
 
-    temperature = ops.zeros(()) if progress is None else temperature_at(ops.max(progress))
+    temperature = ops.zeros(()) if (asked := present_temperature()) is None else asked
     logits = backend.with_gradient(forward)(inputs, ops.cast(temperature, "float32"))
     return getattr(ops, first.activation)(logits) if first.activation else logits
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from pc_adv.backend import static_shapes
 from pc_adv.backend.static_shapes import Tensor, Tensors
+from pc_adv.backend.tf_activations import before_activation as before_activation
 from pc_adv.backend.tf_activations import inlined as inlined
 from pc_adv.backend.tf_activations import last_activation as last_activation
 from pc_adv.backend.tf_relaxation import pools_by_maximum as pools_by_maximum
@@ -122,7 +123,7 @@ def call_numpy(
 
 
 def map_pieces(function: Callable[..., Tensors], arrays: Sequence[Tensor], size: int | None) -> Tensors:
-    """Apply `function` to `size` rows of the arrays at a time, one piece for each core, and join the results.
+    """Apply `function` to at most `size` rows of the arrays at a time, one piece for each core, and join the results.
 
     With `size` None the batch stays whole. Results are not meant to be differentiated.
     """
@@ -130,7 +131,9 @@ def map_pieces(function: Callable[..., Tensors], arrays: Sequence[Tensor], size:
         return function(*arrays)
     processor.keep_freed_memory()
     on_piece = tf.function(function, autograph=False).get_concrete_function(*_batch_specs(arrays))
-    count = (tf.shape(arrays[0])[0] + size - 1) // size
+    rows, cores = tf.shape(arrays[0])[0], processor.core_count()
+    size = -(-rows // (-(-rows // (size * cores)) * cores))  # Smaller, if that gives each core as many pieces.
+    count = -(-rows // size)
     stores = [
         tf.TensorArray(output.dtype, size=count, infer_shape=False, element_shape=(None, *output.shape[1:]))
         for output in on_piece.structured_outputs
@@ -140,9 +143,7 @@ def map_pieces(function: Callable[..., Tensors], arrays: Sequence[Tensor], size:
         results = on_piece(*(array[number * size : (number + 1) * size] for array in arrays))
         return number + 1, [store.write(number, result) for store, result in zip(stores, results, strict=True)]
 
-    _, stores = tf.while_loop(
-        lambda number, _: number < count, run_piece, (0, stores), parallel_iterations=processor.core_count()
-    )
+    _, stores = tf.while_loop(lambda number, _: number < count, run_piece, (0, stores), parallel_iterations=cores)
     return tuple(store.concat() for store in stores)
 
 

@@ -10,7 +10,7 @@ import keras
 from pc_adv.backend.static_shapes import Tensor
 
 HOTTEST, COLDEST = 0.03, 0.003  # The best of five schedules on validation clouds.
-_WIDEST_SPAN = 120  # In temperatures. The exponential of half of it leaves room in float32.
+WIDEST_SPAN = 120  # In temperatures. The exponential of half of it leaves room in float32.
 
 
 def temperature_at(progress: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def shared_between_ranks(upstream: Tensor, ranked: Tensor, temperature: Tensor, 
     """
     depths = ranked[..., :1] - ranked
     span = depths[..., -1:]
-    unit = ops.maximum(temperature * ops.mean(depths, axis=-1, keepdims=True), span / _WIDEST_SPAN) + 1e-30
+    unit = ops.maximum(temperature * ops.mean(depths, axis=-1, keepdims=True), span / WIDEST_SPAN) + 1e-30
     rising = ops.exp((depths - span / 2) / unit)
     falling = 1 / rising
 

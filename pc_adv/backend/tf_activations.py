@@ -21,7 +21,7 @@ def last_activation(forward: Forward, like: np.ndarray, *, may_freeze: bool) -> 
     """
     last = _last_operation(_traced(forward, like.shape[1:]).outputs[0])
     if last.type in ("Softmax", "Sigmoid"):
-        return last.type.lower(), lambda inputs: _last_operation(forward(inputs)).inputs[0]
+        return last.type.lower(), lambda inputs: before_activation(forward(inputs))
     if not (may_freeze and last.type.endswith("PartitionedCall")):
         return None
     try:
@@ -29,6 +29,11 @@ def last_activation(forward: Forward, like: np.ndarray, *, may_freeze: bool) -> 
     except (ValueError, tf.errors.OpError):  # Such as a graph with a lookup table.
         return None
     return (last.type.lower(), _frozen_before_last(forward)) if last.type in ("Softmax", "Sigmoid") else None
+
+
+def before_activation(scores: Tensor) -> Tensor:
+    """What went into the softmax or sigmoid that made these scores, in the graph that is being traced."""
+    return _last_operation(scores).inputs[0]
 
 
 def inlined(forward: Forward, inputs: Tensor) -> Tensor:
@@ -62,7 +67,7 @@ def _frozen_before_last(forward: Forward) -> Forward:
         if key not in copies:
             with tf.init_scope():
                 whole = _inlined(forward, key[0])
-                copies[key] = whole.prune(whole.inputs[0], _last_operation(whole.outputs[0]).inputs[0])
+                copies[key] = whole.prune(whole.inputs[0], before_activation(whole.outputs[0]))
         return copies[key](inputs)
 
     return logits

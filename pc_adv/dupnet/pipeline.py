@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 
-from pc_adv.backbones.base import clouds_in_cache
 from pc_adv.backbones.inputs import cloud_shape, synthetic_clouds, usual_points
 from pc_adv.backend import Tensor
+from pc_adv.backend.pieces import examples_in_cache
 from pc_adv.dupnet.generator import PUNet
 from pc_adv.dupnet.outlier_removal import remove_outliers
 from pc_adv.pointnet.neighbours import farthest_point_sample, gather
@@ -99,7 +99,7 @@ class DUPNet(keras.Model):
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         """One cloud fills a processor's cache, but the plain pass shares its sampling loop among several."""
-        return clouds_in_cache(shape[0] * (1024 if fast else 256))
+        return examples_in_cache(shape[0] * (1024 if fast else 256))
 
     def defence(self) -> DefenceSpec:
         """An oblivious attacker attacks the bare classifier, as DUP-Net's authors did."""

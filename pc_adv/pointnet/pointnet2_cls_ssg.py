@@ -7,8 +7,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from pc_adv.backbones.base import CloudClassifier, clouds_in_cache
+from pc_adv.backbones.base import CloudClassifier
 from pc_adv.backend import Tensor, Tensors
+from pc_adv.backend.pieces import examples_in_cache
 from pc_adv.pointnet.head import Head
 from pc_adv.pointnet.neighbours import farthest_point_sample, gather
 from pc_adv.pointnet.set_abstraction import Abstraction, SetAbstraction
@@ -51,7 +52,7 @@ class SingleScaleNetwork(CloudClassifier):
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         """One cloud fills a processor's cache, but the plain pass shares its sampling loop among several."""
-        return clouds_in_cache(_CENTRES * 32 * (128 if fast else 16))
+        return examples_in_cache(_CENTRES * 32 * (128 if fast else 16))
 
 
 def _two_levels(points: Tensor, sample: Tensor, first: Abstraction, second: Abstraction) -> Tensors:

@@ -6,8 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from pc_adv.backbones.base import CloudClassifier, clouds_in_cache
+from pc_adv.backbones.base import CloudClassifier
 from pc_adv.backend import Tensor, Tensors
+from pc_adv.backend.pieces import examples_in_cache
 from pc_adv.pointnet.head import Head
 from pc_adv.pointnet.shared_mlp import SharedMLP, maximum
 from pc_adv.pointnet.transform_nets import TransformNet, orthogonality_penalty
@@ -69,7 +70,7 @@ class PointNet(CloudClassifier):
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         """As many clouds as keep the widest feature map that is multiplied out in a processor's cache."""
-        return clouds_in_cache(shape[0] * (128 if fast else 1024))
+        return examples_in_cache(shape[0] * (128 if fast else 1024))
 
     def _folded(self, training: bool) -> Callable[[Tensor, Tensor | None], Tensors]:
         input_transform = self.input_transform.fast_path(training=training)

@@ -8,11 +8,9 @@ from typing import Any, cast
 import keras
 from keras import ops
 
-from pc_adv.backbones.base import clouds_in_cache
 from pc_adv.backbones.point_layers import PointNetLayer
 from pc_adv.backend import Tensor, Tensors
 from pc_adv.backend.smoothing import temperature_at
-from pc_adv.pooling import host_kernels
 from pc_adv.pooling.feature_map import FeatureMap
 
 
@@ -71,7 +69,4 @@ def by_row(blocks: Sequence[Callable[[Tensor], Tensor]], features: Tensor) -> Te
 
 def maximum(features: FeatureMap, progress: Tensor | None) -> Tensor:
     """The maximum over the points, `[batch, channels]`. Given an attack's `progress`, its gradient is smooth."""
-    if progress is not None:
-        return replace(features, temperature=temperature_at(progress)).select(host_kernels.largest)[:, :, 0]
-    piece_size = clouds_in_cache(features.inputs.shape[1] * features.kernel.shape[1])
-    return replace(features, piece_size=piece_size).select(host_kernels.largest)[:, :, 0]
+    return replace(features, temperature=None if progress is None else temperature_at(progress)).maximum()

@@ -1,13 +1,18 @@
 """The attention-based poolings (section 4.3.1 and appendix B.3 of the DeepSym paper)."""
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import keras
 from keras import ops
 
-from pc_adv.backend import Tensor
+from pc_adv import backend
+from pc_adv.backend import Tensor, Tensors
+from pc_adv.backend.frozen import FrozenDense, suits_kernels
 from pc_adv.pooling.base import Pooling
+from pc_adv.pooling.feature_map import FastPooling, FeatureMap
 from pc_adv.support.errors import InputError, require_count
 
 
@@ -18,6 +23,8 @@ class AttentionPooling(Pooling):
     Args:
         units: The hidden width, L in the paper.
     """
+
+    ranks_points = False
 
     def __init__(self, units: int = 512, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -32,11 +39,27 @@ class AttentionPooling(Pooling):
         self.score.build((*input_shape[:-1], self.units))
 
     def call(self, features: Tensor) -> Tensor:
-        scores = ops.transpose(self.score(self._embed(features)), (0, 2, 1))
-        return ops.matmul(_softmax_over_points(scores), features)[:, 0]
+        return self._weighted_mean(features, [layer(features) for layer in self._branches])
 
-    def _embed(self, features: Tensor) -> Tensor:
-        return self.hidden(features)
+    def fast_path(self, points: int, *, training: bool) -> FastPooling:
+        """In an attack, the products skip the zeros that the last ReLU has left."""
+        if training or not suits_kernels(ops.cast(self.hidden.kernel, self.hidden.compute_dtype)):
+            return lambda features: self(features.by_point())
+        layers = [(FrozenDense(own.kernel, own.bias), own.activation) for own in self._branches]
+
+        def pool(features: FeatureMap) -> Tensor:
+            whole, has_zeros = features.by_point(), features.activation is keras.activations.relu
+            return self._weighted_mean(whole, [finish(layer(whole, has_zeros=has_zeros)) for layer, finish in layers])
+
+        return pool
+
+    @property
+    def _branches(self) -> list[keras.layers.Dense]:
+        return [self.hidden]
+
+    def _weighted_mean(self, features: Tensor, branches: list[Tensor]) -> Tensor:
+        scores = ops.transpose(self.score(reduce(ops.multiply, branches)), (0, 2, 1))
+        return ops.matmul(_softmax_over_points(scores), features)[:, 0]
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "units": self.units}
@@ -57,8 +80,9 @@ class GatedAttentionPooling(AttentionPooling):
         super().build(input_shape)
         self.gate.build(input_shape)
 
-    def _embed(self, features: Tensor) -> Tensor:
-        return self.hidden(features) * self.gate(features)
+    @property
+    def _branches(self) -> list[keras.layers.Dense]:
+        return [self.hidden, self.gate]
 
 
 @keras.saving.register_keras_serializable("pc_adv")
@@ -72,6 +96,8 @@ class PMAPooling(Pooling):
         units: The output width.
         heads: Attention heads, each on `units / heads` consecutive channels.
     """
+
+    ranks_points = False
 
     def __init__(self, units: int = 128, heads: int = 4, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -94,17 +120,50 @@ class PMAPooling(Pooling):
         self.residual.build((None, self.units))
 
     def call(self, features: Tensor) -> Tensor:
-        split = (-1, self.heads, self.units // self.heads)
-        query = ops.cast(self.query(self.seed), features.dtype)  # A search may run the dense layers in bfloat16.
-        # Keys and values are linear, so neither is computed for each point: the query goes back through the keys'
-        # kernel, and the values' kernel takes the weighted mean.
-        scaled = ops.reshape(query, split) / math.sqrt(self.units)
-        kernel, bias = (ops.sum(ops.reshape(own, split) * scaled, axis=-1) for own in (self.key.kernel, self.key.bias))
+        query, kernel, bias = self._scoring()
         scores = ops.transpose(ops.matmul(features, kernel) + bias, (0, 2, 1))
-        means = ops.matmul(_softmax_over_points(scores), features)
-        attended = ops.einsum("bhi,ihc->bhc", means, ops.reshape(self.value.kernel, split))
-        attended = attended + ops.reshape(self.value.bias, split)
-        hidden = query + ops.reshape(attended, (-1, self.units))
+        return self._output(query, ops.matmul(_softmax_over_points(scores), features))
+
+    def fast_path(self, points: int, *, training: bool) -> FastPooling:
+        """The scoring kernel is made once, and the features' gradient in one product. A softmax ignores the bias."""
+        if training:
+            return lambda features: self(features.by_point())
+        query, kernel, _ = self._scoring()
+        rows = ops.transpose(kernel)[None]
+
+        def means_of(features: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            by_channel = ops.transpose(features, (0, 2, 1))
+            weights = _softmax_over_points(ops.matmul(rows, by_channel))
+            means = ops.matmul(weights, features)
+
+            def backward(upstream: Tensor) -> Tensor:
+                by_scores = weights * (ops.matmul(upstream, by_channel) - ops.sum(upstream * means, -1, keepdims=True))
+                left = ops.transpose(ops.concatenate([weights, by_scores], axis=1), (0, 2, 1))
+                return ops.matmul(left, ops.concatenate([upstream, ops.zeros_like(upstream) + rows], axis=1))
+
+            return means, backward
+
+        attend = backend.with_gradient(means_of)
+        return lambda features: self._output(query, attend(ops.cast(features.by_point(), self.compute_dtype)))
+
+    @property
+    def _by_head(self) -> tuple[int, int, int]:
+        return -1, self.heads, self.units // self.heads
+
+    def _scoring(self) -> Tensors:
+        """The query, and the kernel and bias that give each point's score for each head.
+
+        Keys and values are linear, so neither is computed for each point: the query goes back through the keys'
+        kernel, and the values' kernel takes the weighted mean.
+        """
+        query = ops.cast(self.query(self.seed), self.compute_dtype)  # A search may run the dense layers in bfloat16.
+        scaled = ops.reshape(query, self._by_head) / math.sqrt(self.units)
+        kernel, bias = (ops.reshape(own, self._by_head) * scaled for own in (self.key.kernel, self.key.bias))
+        return query, ops.sum(kernel, axis=-1), ops.sum(bias, axis=-1)
+
+    def _output(self, query: Tensor, means: Tensor) -> Tensor:
+        attended = ops.einsum("bhi,ihc->bhc", means, ops.reshape(self.value.kernel, self._by_head))
+        hidden = query + ops.reshape(attended + ops.reshape(self.value.bias, self._by_head), (-1, self.units))
         return hidden + ops.cast(self.residual(hidden), hidden.dtype)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:

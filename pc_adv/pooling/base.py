@@ -14,12 +14,16 @@ class Pooling(keras.layers.Layer):
     Attributes:
         input_channels: That layer's width, or None for the backbone's own.
         activated_input: False drops that layer's activation.
-        selects_points: Each channel takes one or two points, so the fast path need not keep the whole last map.
+        selects_points: Each channel takes one or two points, so few points get an exact gradient.
+        is_fused: Its fast path never holds the whole last map.
+        ranks_points: Its fast path selects or sorts points, and so has a smooth backward pass.
     """
 
     input_channels: int | None = None
     activated_input: bool = True
     selects_points: bool = False
+    is_fused: bool = False
+    ranks_points: bool = True
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)

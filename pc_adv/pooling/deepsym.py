@@ -1,7 +1,6 @@
 """DeepSym (section 5 of the paper)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import keras
@@ -68,21 +67,15 @@ class DeepSymPooling(Pooling):
         """On a smaller cloud the interpolation is folded into the first layer, so the cost falls with its size."""
         ranks = min(points, self.points)
         before = resampling_matrix(points, self.points, self.compute_dtype) if points < self.points else None
-        layers = [self.blocks[0].fast_path(training=training, before=before, many_rows=True)]
+        layers = [self.blocks[0].fast_path(training=training, before=before, many_rows=True, has_zeros=False)]
         layers += [block.fast_path(training=training) for block in self.blocks[1:]]
-        remap_rows = ops.transpose(self.remap_kernel) if self.remap else None
 
         def pool(features: FeatureMap) -> Tensor:
             channels = features.kernel.shape[1]
             if self.remap:
-                features = replace(
-                    features,
-                    inputs=features.by_point(),
-                    kernel=self.remap_kernel,
-                    rows=remap_rows,
-                    offset=ops.zeros(channels, self.compute_dtype),
-                    activation=keras.activations.linear,
-                )
+                kernel, offset = ops.convert_to_tensor(self.remap_kernel), ops.zeros(channels, self.compute_dtype)
+                linear, temperature = keras.activations.linear, features.temperature
+                features = FeatureMap(features.by_point(), kernel, offset, linear, temperature=temperature)
             hidden = ops.reshape(resample_ranks(features.ranked(), ranks), (-1, ranks))
             for layer in layers:
                 hidden = layer(hidden)

@@ -1,12 +1,14 @@
 """Dense, batch normalisation and an activation: the unit that the papers' networks are made of."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
 from keras import ops
 
 from pc_adv.backend import Tensor
+from pc_adv.backend.frozen import FrozenDense, suits_kernels
 from pc_adv.support.errors import require_count
 
 
@@ -65,12 +67,12 @@ class DenseBlock(keras.layers.Layer):
         return kernel * scale, offset * scale + shift
 
     def fast_path(
-        self, *, training: bool, before: Tensor | None = None, many_rows: bool = False
+        self, *, training: bool, before: Tensor | None = None, many_rows: bool = False, has_zeros: bool = True
     ) -> Callable[[Tensor], Tensor]:
         """`call` on `[rows, width]` inputs, with batch normalisation folded away at inference.
 
         With the matrix `before`, it is `call(inputs @ before)` without that product. With `many_rows`, far more than
-        the width, a layer that widens is folded in training too.
+        the width, a layer that widens is folded in training too. `has_zeros` is as for `FrozenDense`.
         """
         kernel, bias = (self.dense.kernel, self.dense.bias) if training else self.folded()
         if before is not None:
@@ -85,6 +87,8 @@ class DenseBlock(keras.layers.Layer):
         if training:
             return lambda inputs: self.activate(self.norm(ops.matmul(inputs, kernel) + bias, training=True))
         kernel, bias = self.lowered(kernel), self.lowered(bias)
+        if suits_kernels(kernel) and self.activate is keras.activations.relu:
+            return partial(FrozenDense(kernel, bias), rectified=True, has_zeros=has_zeros)
         return lambda inputs: self.activate(ops.matmul(self.lowered(inputs), kernel) + bias)
 
     def lowered(self, values: Tensor) -> Tensor:

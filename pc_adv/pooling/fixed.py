@@ -6,9 +6,8 @@ import keras
 from keras import ops
 
 from pc_adv.backend import Tensor
-from pc_adv.pooling import host_kernels
 from pc_adv.pooling.base import Pooling
-from pc_adv.pooling.feature_map import FastPooling
+from pc_adv.pooling.feature_map import FastPooling, FeatureMap
 from pc_adv.pooling.ranks import sort_channels
 from pc_adv.support.errors import require_count
 
@@ -17,14 +16,14 @@ from pc_adv.support.errors import require_count
 class MaxPooling(Pooling):
     """Each channel's largest value. Repeating points changes nothing."""
 
-    selects_points = True
+    selects_points = is_fused = True
 
     def call(self, features: Tensor) -> Tensor:
         return ops.max(features, axis=1)
 
     def fast_path(self, points: int, *, training: bool) -> FastPooling:
         """Where points tie, the first takes the gradient that `call` shares between them."""
-        return lambda features: features.select(host_kernels.largest)[:, :, 0]
+        return FeatureMap.maximum
 
 
 @keras.saving.register_keras_serializable("pc_adv")
@@ -36,6 +35,8 @@ class SumPooling(Pooling):
             on clouds of this size, and keeps its scale, which the next layer depends on, for any other.
     """
 
+    ranks_points = False
+
     def __init__(self, points: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if points is not None:
@@ -44,6 +45,10 @@ class SumPooling(Pooling):
 
     def call(self, features: Tensor) -> Tensor:
         return ops.sum(features, axis=1) if self.points is None else ops.mean(features, axis=1) * self.points
+
+    def fast_path(self, points: int, *, training: bool) -> FastPooling:
+        """The scale follows the sum, which spares the backward pass a division of the whole map."""
+        return lambda features: ops.sum(features.by_point(), axis=1) * ((self.points or points) / points)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "points": self.points}
@@ -60,4 +65,4 @@ class MedianPooling(Pooling):
         return (ranked[:, :, (points - 1) // 2] + ranked[:, :, points // 2]) / 2
 
     def fast_path(self, points: int, *, training: bool) -> FastPooling:
-        return lambda features: ops.mean(features.select(host_kernels.middle), axis=-1)
+        return FeatureMap.median

@@ -12,7 +12,7 @@ from keras import ops
 from pc_adv import backend
 from pc_adv.backend import Tensor
 from pc_adv.support.errors import InputError, NoGradientError, first_line
-from pc_adv.victims.abilities import Abilities
+from pc_adv.victims.abilities import Abilities, HasFastPath
 from pc_adv.victims.adapter import Adapter
 from pc_adv.victims.host import HostFunction, on_host_if_needed
 from pc_adv.victims.outputs import Outputs, is_unanswered, lies_in_unit_range, require_score_shape, without_infinities
@@ -89,9 +89,18 @@ class Passes:
         """`logits` inside compiled code."""
         if not self._before_activation:
             return self.outputs.as_logits(self.outputs.as_scores(self.forward(inputs)))
-        logits = ops.cast(backend.never_eager(self._before_activation)(inputs), "float32")
-        rows = ops.reshape(logits, (-1, math.prod(logits.shape[1:])))
-        return without_infinities(rows if rows.shape[1] > 1 else ops.concatenate([ops.zeros_like(rows), rows], axis=1))
+        return _as_logits(backend.never_eager(self._before_activation)(inputs))
+
+    @property
+    def fast_path(self) -> HasFastPath | None:
+        """The model's, unless its logits could only be reached in a frozen copy of it."""
+        return self.abilities.fast_path if self._variables or not self.activation else None
+
+    def fast_logits(self, returned: Any) -> Tensor:
+        """`logits`, from what its `fast_path` returned inside compiled code."""
+        if not self.activation:
+            return self.logits_in(returned)
+        return _as_logits(backend.before_activation(self.outputs.chosen(returned)))
 
     def scores_in(self, returned: Any) -> Tensor:
         """The scores, `[batch, classes]`, among what the model returned inside compiled code."""
@@ -164,6 +173,11 @@ class Passes:
 
         with backend.full_precision():
             return cast(np.ndarray, self.run_compiled("scores", function, inputs)[0])
+
+
+def _as_logits(before_activation: Tensor) -> Tensor:
+    rows = ops.reshape(ops.cast(before_activation, "float32"), (-1, math.prod(before_activation.shape[1:])))
+    return without_infinities(rows if rows.shape[1] > 1 else ops.concatenate([ops.zeros_like(rows), rows], axis=1))
 
 
 def _as_rows(output: Any) -> Tensor:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 
 from pc_adv.backend.keras_files import CONFIG_MEMBER, is_h5_file, load_keras_file
 from pc_adv.backend.precision import nested_layers
@@ -15,6 +16,7 @@ from pc_adv.victims.abilities import Abilities, declared_by
 from pc_adv.victims.adapter import parse_switch
 from pc_adv.victims.adapters.functions import Function
 from pc_adv.victims.adapters.keras2 import Keras2Model
+from pc_adv.victims.stock_layers import StockLayers
 
 
 class KerasModel(Function):
@@ -22,6 +24,7 @@ class KerasModel(Function):
 
     options: ClassVar = {"trust": parse_switch}
     gradient = None
+    _stock: StockLayers | None = None
 
     @classmethod
     def accepts(cls, source: str) -> bool:
@@ -37,12 +40,15 @@ class KerasModel(Function):
                 return Keras2Model.opened(path, trust=trust)
             raise
 
+    def prepare(self, inputs: np.ndarray) -> None:
+        self._stock = StockLayers.of(self.model) if inputs.ndim == 3 else None
+
     def scores(self, inputs: Any) -> Any:
         return self.model(inputs, training=False)
 
     def abilities(self) -> Abilities:
-        is_whole = isinstance(self.model, keras.Model)
-        return replace(declared_by(self.model), compiles=True, gradient=True, training=is_whole)
+        own, is_whole = declared_by(self.model), isinstance(self.model, keras.Model)
+        return replace(own, compiles=True, gradient=True, training=is_whole, fast_path=own.fast_path or self._stock)
 
 
 def load_model(model: str | Path) -> keras.Model:
