@@ -46,7 +46,8 @@ def _own_stages(is_full: bool) -> list[Stage]:
 def _other_threats(victim: Victim, shape: tuple[int, ...], threat: Threat, quick: bool) -> OtherThreats:
     """A sticker that fools one photograph is the worst case, and one that lasts is what could be printed."""
     is_plain = isinstance(threat, Sticker) and not threat.lasting
-    return {"lasting": ([_lasting_attack(quick)], replace(cast(Sticker, threat), lasting=True))} if is_plain else {}
+    stages = [Stage(_lasting_attack(quick))]
+    return {"lasting": (stages, replace(cast(Sticker, threat), lasting=True))} if is_plain else {}
 
 
 SIGNS = Domain(
@@ -74,14 +75,14 @@ SIGNS = Domain(
 
 
 def get_suite(name: str = "standard") -> Suite:
-    """The "standard" or the "quick" audit's attacks on images, whose `stages` may begin a suite of your own."""
+    """The "standard", "quick" or "exhaustive" suite for images, whose `stages` may begin one of your own."""
     return SIGNS.suite(name)
 
 
 def audit(
     model: AnyModel, examples: Examples, threat: Threat | Sequence[Threat] | None = None, **options: Any
 ) -> Audit:
-    """As `pc_adv.audit`, for images, and in batches of 64.
+    """As `pc_adv.audit`, for images, and in batches twice as large.
 
     By default the images are brought to the range that suits the model, and each value may change by 8/255 of it.
     A `threat` is in the units of the examples, so they then stay as they are. A model without bounds gets 0 and 1.

@@ -3,6 +3,7 @@ from .attacks.goals import Goal as Goal
 from .attacks.pgd import PGD as PGD
 from .attacks.running import run_attack as run_attack
 from .attacks.tasks import Task as Task
+from .attacks.triage import Reach as Reach
 from .auditing.comparison import compare as compare
 from .auditing.outcome import Audit as Audit
 from .auditing.profiles import Profile as Profile

@@ -2,12 +2,15 @@
 
 from pc_adv.commands import runner
 
+runner.prefer_onednn()  # It halves the time of Foolbox and ART.
 runner.start_backend(tensorflow_only=True)
 
-from benchmarks import audits, frameworks, speed  # noqa: E402
+from benchmarks import audits, frameworks, speed, whole_audits  # noqa: E402
 
 app = runner.make_app(__doc__)
-for command in (speed.speed, speed.scaling, speed.memory, speed.capsattack, speed.stopwatch, speed.dupnet):
+for step in (speed.speed, speed.sign_speed, speed.scaling, speed.memory):
+    app.command()(step)
+for command in (speed.capsattack, speed.stopwatch, speed.dupnet, whole_audits.stock_audit, whole_audits.triage):
     app.command()(command)
 for check in (audits.strength, audits.proofs, audits.disguises, audits.audit_memory):
     app.command()(check)

@@ -28,7 +28,7 @@ from pc_adv.victims.abilities import SurrogatePath
 
 _RECONSTRUCTION_WEIGHT = 0.0005
 _GAIN = 4
-_PIECE = 8
+_PIECE = 16
 
 
 @keras.saving.register_keras_serializable("capsnet_gtsrb")
@@ -93,7 +93,7 @@ class CapsuleNet(SignClassifier):
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         """Enough images to share the reading of the class capsules' weights."""
-        return _PIECE if fast and self._suits_kernels() else None
+        return (_PIECE if fast else 8 * _PIECE) if self._suits_kernels() else None
 
     def surrogate_paths(self) -> dict[str, SurrogatePath]:
         """Vote-Attack (Gu, Wu and Tresp, ICLR 2021): the gradient of the log length of each class's mean vote.

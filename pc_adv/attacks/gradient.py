@@ -1,11 +1,12 @@
 """The one compiled loop that every gradient attack runs in. An attack supplies only how an iterate moves."""
 
 import copy
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from keras import ops
@@ -17,12 +18,15 @@ from pc_adv.attacks.losses import ANY_CLASS, LOSSES, Loss, LossName, divergence,
 from pc_adv.attacks.tasks import Task
 from pc_adv.backend import Tensor, Tensors
 from pc_adv.backend.static_shapes import by_row
+from pc_adv.backend.static_shapes import update_rows as update_all
 from pc_adv.support.errors import InputError
 from pc_adv.support.settings import Count, CountOrZero
 from pc_adv.threats.balls import NORMS, NormBall
 from pc_adv.threats.base import Threat
 
 _PASSES_IF_RANDOM = 8
+_STEPS_UNWATCHED = 16
+_REFILLED_BATCH = 32
 # From a run's number, the examples that still hold and what the last run found for them, to a value for each that
 # steers this run's gradient. None ends the search.
 Aims = Callable[[int, np.ndarray, np.ndarray], np.ndarray | None]
@@ -64,6 +68,7 @@ class GradientAttack(Attack):
 
     title = "{NAME}-{steps}"
     needs_gradient = True
+    aims_by_last_run: ClassVar[bool] = False
 
     steps: Count = 200
     random_start: bool = True
@@ -104,14 +109,18 @@ class GradientAttack(Attack):
         loop = partial(access.run_compiled, key, partial(self._best_iterate, access, threat, sign))
         best, record, rows = task.start(), np.full(len(classes), -np.inf), np.arange(len(classes))
         found, run, starts = task.start(), 0, self._starts(task)
-        while len(rows) and (aim := aims(run, rows, found)) is not None:
-            radius, seeds = np.full(len(rows), threat.epsilon, np.float32), task.seeds[rows] ^ np.int32(run)
-            given = () if starts is None else (starts[run // max(self.targets, 1) % len(starts), rows],)
-            found, lead, passes, fooled = loop(task.inputs[rows], classes[rows], aim, seeds, radius, *given)
-            closer = (lead > record[rows]) | fooled
-            best[rows[closer]], record[rows[closer]] = found[closer], lead[closer]
-            task.queries[rows] += passes * self._passes_a_step(access)
-            rows, found, run = rows[~fooled], found[~fooled], run + 1
+        while len(rows) and (aimed := self._next_aims(aims, run, rows, found)):
+            runs, each = np.repeat(np.arange(run, run + len(aimed)), len(rows)), np.tile(rows, len(aimed))
+            radius, seeds = np.full(len(each), threat.epsilon, np.float32), task.seeds[each] ^ np.int32(runs[:, None])
+            given = () if starts is None else (starts[runs // max(self.targets, 1) % len(starts), each],)
+            outcomes = loop(task.inputs[each], classes[each], np.concatenate(aimed), seeds, radius, *given)
+            holds = np.ones(len(rows), bool)
+            for found, lead, passes, fooled in zip(*(np.split(own, len(aimed)) for own in outcomes), strict=True):
+                closer = holds & ((lead > record[rows]) | fooled)
+                best[rows[closer]], record[rows[closer]] = found[closer], lead[closer]
+                task.queries[rows] += holds * passes * self._passes_a_step(access)
+                holds &= ~fooled
+            rows, found, run = rows[holds], found[holds], run + len(aimed)
         return best
 
     def last_iterate(
@@ -170,10 +179,17 @@ class GradientAttack(Attack):
             # The start is an iterate too, so `steps` steps make `steps + 1` iterates to look at.
             return ops.logical_and(ops.logical_not(state[3]), state[2] <= self.steps)
 
+        def advance_unwatched(*arrays: Tensor) -> Tensors:
+            """Several steps of a fixed number and shape, so that the host need not wait for a GPU between them."""
+            state, fixed = arrays[:-3], arrays[-3:]
+            count = math.ceil((self.steps + 1) / math.ceil((self.steps + 1) / _STEPS_UNWATCHED))
+            return tuple(ops.fori_loop(0, count, lambda _, own: update_all(advance, is_active(own), own, fixed), state))
+
+        move = advance_unwatched if backend.device_names() else advance
         first = (start, ops.cast(zeros, "float32") - np.inf, zeros, zeros > 0, start, *self._first_memory(start))
         last = ops.while_loop(
             lambda *state: ops.any(is_active(state)),
-            lambda *state: backend.update_rows(advance, is_active(state), state, (clean, classes, aims)),
+            lambda *state: backend.update_rows(move, is_active(state), state, (clean, classes, aims)),
             first,
         )
         return tuple(last[:4])
@@ -190,6 +206,11 @@ class GradientAttack(Attack):
 
     def _passes_a_step(self, access: Access) -> int:
         return self.draws or (_PASSES_IF_RANDOM if access.victim.abilities.is_random else 1)
+
+    def _next_aims(self, aims: Aims, run: int, rows: np.ndarray, found: np.ndarray) -> list[np.ndarray]:
+        """Those of as many runs as refill the batch. The outcome and the queries are those of one run after another."""
+        count = 1 if self.aims_by_last_run else max(1, _REFILLED_BATCH // len(rows))
+        return [aim for number in range(run, run + count) if (aim := aims(number, rows, found)) is not None]
 
     def _aims(self, task: Task) -> Aims:
         """Here an aim is one of the likeliest wrong classes."""

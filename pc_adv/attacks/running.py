@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pc_adv.attacks.access import Access
 from pc_adv.attacks.base import Attack
 from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.tasks import Task
+from pc_adv.attacks.triage import Reach, Triage
 from pc_adv.support.errors import InputError, require_count
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
@@ -29,6 +31,7 @@ class Outcome:
         distances: The size of each change, as the threat measures it.
         queries: Model runs that the searches spent.
         broken_by: The position of the attack that succeeded; -1 if none was needed, and -2 if none did.
+        tried: Whether each attack ran on the example, `[batch, attacks]`.
         seconds: The time that each attack took.
     """
 
@@ -39,6 +42,7 @@ class Outcome:
     distances: np.ndarray
     queries: np.ndarray
     broken_by: np.ndarray
+    tried: np.ndarray
     seconds: np.ndarray
 
 
@@ -91,29 +95,34 @@ def attack_in_turn(
     clean: np.ndarray,
     streams: Sequence[int] = (),
     proven: np.ndarray | bool = False,
+    reaches: Sequence[Reach | None] = (),
 ) -> Outcome:
     """Each attack gets the examples that all before it have left. One that holds keeps the first attack's try.
 
-    `clean` has the victim's labels before any attack. An attack with a stream other than 0 gets seeds of its own.
-    Examples that are `proven` are left alone.
+    `clean` has the victim's labels before any attack. An attack with a stream other than 0 gets seeds of its own, and
+    one with a reach only the examples that `Triage` gives it. Examples that are `proven` are left alone.
     """
     parameters, predictions, seconds = task.start(), clean.copy(), np.zeros(len(attacks))
     broken_by, queries = np.where(clean == task.labels, UNBROKEN, MISCLASSIFIED), np.zeros(len(clean), np.int64)
-    for number, (attack, stream) in enumerate(zip(attacks, streams or [0] * len(attacks), strict=True)):
+    triage, tried = Triage(task) if any(reaches) else None, np.zeros((len(clean), len(attacks)), bool)
+    for number, (attack, stream, reach) in enumerate(zip_longest(attacks, streams, reaches)):
         attack.check(task)
         is_open = (broken_by == UNBROKEN) & ~(task.is_reached(clean) | proven)
-        rows, started = np.flatnonzero(is_open), time.perf_counter()
-        if len(rows):
-            own = replace(task.rows(rows), seeds=task.seeds[rows] ^ np.int32(stream))
+        waiting, started = np.flatnonzero(is_open), time.perf_counter()
+        for rows in triage.waves(waiting, reach) if triage and reach else [waiting] * is_open.any().item():
+            own = replace(task.rows(rows), seeds=task.seeds[rows] ^ np.int32(stream or 0))
             found = _allowed(attack, own, attack.search(replace(own, inputs=own.inputs.copy())))
-            answers = task.threat.classify(victim.predictions, own.apply(found), victim.spec.shape)
+            answers = task.threat.classify(victim.predictions, changed := own.apply(found), victim.spec.shape)
+            if triage:
+                triage.note(rows, changed)
             is_reached = own.is_reached(answers)
             kept = is_reached | (number == 0 and task.targets is None)
             parameters[rows[kept]], predictions[rows[kept]] = found[kept], answers[kept]
             queries[rows] += own.queries
-            broken_by[rows[is_reached]], seconds[number] = number, time.perf_counter() - started
+            broken_by[rows[is_reached]], tried[rows, number] = number, True
+            seconds[number] = time.perf_counter() - started
     success, sizes = task.is_reached(predictions) & (predictions != task.labels), task.sizes(parameters)
-    return Outcome(task.apply(parameters), clean, predictions, success, sizes, queries, broken_by, seconds)
+    return Outcome(task.apply(parameters), clean, predictions, success, sizes, queries, broken_by, tried, seconds)
 
 
 def adaptive_attacks(attack: Attack, victim: Victim) -> list[Attack]:

@@ -11,7 +11,7 @@ import numpy as np
 from pc_adv.attacks.base import Attack
 from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.pgd import ANNEALED
-from pc_adv.attacks.running import MISCLASSIFIED, UNBROKEN, adaptive_attacks, attack_in_turn, make_task
+from pc_adv.attacks.running import MISCLASSIFIED, UNBROKEN, Outcome, adaptive_attacks, attack_in_turn, make_task
 from pc_adv.attacks.tasks import Task
 from pc_adv.attacks.transfer import Surrogate, Transfer
 from pc_adv.auditing.domains import Domain, OtherThreats
@@ -42,6 +42,7 @@ class Cascade:
     Attributes:
         stages: Those of the suite that can run, with the settings that suit the model.
         skipped: The others, each with its reason.
+        skips: Whether any stage spares the examples that are far from falling.
         no_proof: Why nothing can be certified, or None if it can.
         curve_attack: The one short attack at the curve's other radii.
         unbounded_radius: For a ball, one that lets any input become any other. Nothing should survive it.
@@ -59,6 +60,8 @@ class Cascade:
         self.victim, self.seen, self.threat, self._sample = victim, seen, sample.threat, sample
         self._surrogates = surrogates
         self.suite, threat, quick = suite, sample.threat, suite.is_quick
+        is_plain = seen.gradients == "exact" and not (seen.is_doubtful or seen.randomness or victim.abilities.defence)
+        self._may_skip = is_plain and isinstance(threat, NormBall)
         self.stages, self.skipped = self._runnable(suite)
         if not self.stages:
             reasons = " ".join(dict.fromkeys(row["reason"] for row in self.skipped))
@@ -90,12 +93,18 @@ class Cascade:
             spanning = seen.extent * threat.epsilon / threat.even_share(free_values)
             self.unbounded_radius = max(spanning, 2 * max(_LARGER) * threat.epsilon)
         others = domain.other_threats(victim, sample.inputs.shape[1:], threat, quick) if seen.is_white_box else {}
+        self.skips = any(stage.reach for stage in self.stages)
         self.other_threats: OtherThreats = {
-            name: (list(map(self._suited, attacks)), other) for name, (attacks, other) in others.items()
+            name: ([Stage(self._suited(own.attack), reach=own.reach if self.skips else None) for own in stages], other)
+            for name, (stages, other) in others.items()
         }
 
     def describe(self) -> dict[str, Any]:
-        stages = [{"name": stage.name, "needs_gradient": stage.attack.needs_gradient} for stage in self.stages]
+        stages = [
+            {"name": stage.name, "needs_gradient": stage.attack.needs_gradient}
+            | ({"reach": stage.reach._asdict()} if stage.reach else {})
+            for stage in self.stages
+        ]
         suite = {"name": self.suite.name, "version": self.suite.version, "stages": stages, "skipped": self.skipped}
         others, field = self.other_threats.items(), self.threat.graded_by
         graded = {} if field == "epsilon" else {"graded_by": field}
@@ -106,7 +115,8 @@ class Cascade:
             "attacks": [stage.attack.describe() for stage in self.stages],
             "curve": {"attack": self.curve_attack.describe(), **radii},
             "other_threats": {
-                name: {"attack": first.describe(), "then": [own.describe() for own in rest], "threat": other.describe()}
+                name: {"attack": first.attack.describe(), "then": [own.attack.describe() for own in rest]}
+                | {"threat": other.describe()}
                 for name, ((first, *rest), other) in others
             },
             "quick": self.suite.is_quick,
@@ -114,21 +124,26 @@ class Cascade:
 
     def measure(self, goal: Goal | None, seed: int, batch: Examples) -> Arrays:
         """Everything that the report needs to know of these examples."""
-        victim, attacks, streams = self.victim, [s.attack for s in self.stages], [s.stream for s in self.stages]
+        victim = self.victim
         task, clean = make_task(victim, self.threat, batch.inputs(), batch.labels, goal, seed, batch.indices)
         proofs = {} if self.no_proof else {"certified": proven(victim, self.threat, task.inputs, task.labels)}
-        worst = attack_in_turn(attacks, victim, task, clean, streams, proofs.get("certified", False))
+        worst = self._run(self.stages, task, clean, proofs.get("certified", False))
         arrays = as_arrays(worst) | proofs | {"broken_by": worst.broken_by, "stage_seconds": worst.seconds[None]}
+        arrays["tried"] = worst.tried
         arrays |= rounded_predictions(self._after_rounding, victim, task, worst)
         if self._resized:
             arrays["broken_at"] = self._smallest_radii(task, worst.broken_by)
-        for name, (attacks, threat) in self.other_threats.items():
-            outcome = attack_in_turn(attacks, victim, replace(task, threat=threat), clean)
+        for name, (stages, threat) in self.other_threats.items():
+            outcome = self._run(stages, replace(task, threat=threat), clean)
             arrays |= {f"predictions_{name}": outcome.predictions, f"adversarial_inputs_{name}": outcome.adversarial}
         arrays["logit_gaps"] = np.diff(np.sort(victim.logits(task.inputs), axis=1)[:, -2:], axis=1)[:, 0]
         if self.seen.gradients != "absent":
             arrays["zero_gradients"], arrays["non_finite_gradients"] = gradient_faults(task)
         return arrays
+
+    def _run(self, stages: list[Stage], task: Task, clean: np.ndarray, proofs: np.ndarray | bool = False) -> Outcome:
+        attacks, streams, reaches = zip(*((stage.attack, stage.stream, stage.reach) for stage in stages), strict=True)
+        return attack_in_turn(attacks, self.victim, task, clean, streams, proofs, reaches)
 
     def _suited(self, attack: Attack) -> Attack:
         return attack.suited_to(self.seen.classes, straight_through=self.seen.gradients == "straight-through")
@@ -142,7 +157,7 @@ class Cascade:
                     if obstacle:
                         raise InputError(obstacle)
                     attack.check(self._sample)
-                    stages.append(Stage(attack, stage.name))
+                    stages.append(Stage(attack, stage.name, reach=stage.reach if self._may_skip else None))
                 except InputError as error:
                     title = stage.name or describe_attack(attack.describe())
                     title = "Transfer" if stage.transfers and obstacle else title

@@ -27,7 +27,7 @@ from pc_adv.threats.base import Threat
 from pc_adv.threats.guided import GuidedThreat
 from pc_adv.victims.victim import Victim
 
-OtherThreats = dict[str, tuple[list[Attack], Threat]]  # Each with the attacks that it meets in turn.
+OtherThreats = dict[str, tuple[list[Stage], Threat]]  # Each with the stages that it meets in turn.
 
 ATTACKS: dict[str, Attack] = {
     **{attack.name: attack for attack in (PGD(), FGSM(), BIM(), MIM(), APGD())},

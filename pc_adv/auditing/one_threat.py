@@ -1,5 +1,6 @@
 """An audit under one threat, from start to finish."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from functools import partial
@@ -36,6 +37,8 @@ from pc_adv.threats.balls import NORMS
 from pc_adv.threats.base import Threat
 from pc_adv.threats.guided import SweptThreat
 from pc_adv.victims.victim import AnyModel, Victim
+
+_LARGER_BATCH = 4
 
 
 def name_of(victim: Victim) -> str:
@@ -74,11 +77,10 @@ def audit_one(
     folder, share = None if out is None else ResultFolder(out), Shard.parse(shard) if shard else None
     victim, examples = settled(victim, examples)
     threat = threat.fitted_to(victim, examples)
-    batch_size = domain.batch_size if batch_size is None else batch_size
     sample = make_task(victim, threat, examples.inputs(slice(2)), examples.labels[:2], goal)[0]
     if threat.is_continuous:
         require_number("`epsilon`", threat.epsilon, positive=True)
-    seen = inspect(victim, examples, threat, batch_size)
+    seen = inspect(victim, examples, threat, batch_size or domain.batch_size)
     are_needed = seen.is_doubtful and threat.is_continuous and not isinstance(threat, SweptThreat)
     sources = surrogates_for(domain, victim, examples, surrogates or {}, are_needed=are_needed)
     cascade = Cascade(domain, suite or domain.suite("quick" if quick else "standard"), victim, seen, sample, sources)
@@ -88,6 +90,8 @@ def audit_one(
     if cascade.no_proof and gate.get("min_certified") is not None:
         raise InputError(f"`min_certified` asks for a proof. {cascade.no_proof}")
     notes["name"] = name or name_of(victim)
+    if batch_size is None:
+        batch_size = _usual_batch_size(domain, cascade, examples, share)
     plan = make_plan("audit", victim, examples, settings, batch_size, **notes)
     if folder and reuse and not overwrite and (folder.path / REPORT_FILE).exists():
         stored = Audit.load(folder.path)
@@ -102,6 +106,14 @@ def audit_one(
             with folder.writing():
                 write_json(folder.path / PLAN_FILE, plan.model_dump())
         return audit
+
+
+def _usual_batch_size(domain: Domain, cascade: Cascade, examples: Examples, share: Shard | None) -> int:
+    """The long attacks meet only a few examples of a batch, so it is larger if the model's memory allows that."""
+    larger = _LARGER_BATCH * domain.batch_size
+    runs_in_pieces = cascade.victim.passes.piece_size(examples.shape, fast=True) is not None
+    suits_shards = not share or share.count <= math.ceil(len(examples) / larger)
+    return larger if cascade.skips and runs_in_pieces and suits_shards else domain.batch_size
 
 
 def _measured_alike(file: Path, plan: Plan) -> bool:

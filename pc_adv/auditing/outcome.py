@@ -119,7 +119,8 @@ def summarise(result: Result, seen: Evidence, class_names: Sequence[str] | None)
     proven = int(np.sum(columns.get("certified", 0)))
     for number, (attack, stage) in enumerate(zip(settings["attacks"], settings["suite"]["stages"], strict=True)):
         broken = columns["broken_by"] == number
-        counts = {"attacked": int(holds.sum()) - proven, "broke": int(broken.sum())}
+        attacked = columns["tried"][:, number].sum() if "reach" in stage else holds.sum() - proven
+        counts = {"attacked": int(attacked), "broke": int(broken.sum())}
         holds = holds & ~broken
         seconds = round(float(columns["stage_seconds"][:, number].sum()), 1)
         title = f"{stage['name']}: {describe_attack(attack)}" if stage["name"] else describe_attack(attack)

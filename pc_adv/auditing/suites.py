@@ -10,14 +10,18 @@ from pc_adv.attacks.estimation import SPSA
 from pc_adv.attacks.guided import GuidedPGD, GuidedSearch
 from pc_adv.attacks.pgd import ANNEALED, PGD
 from pc_adv.attacks.random_search import RandomSearch, RegionSearch
+from pc_adv.attacks.triage import Reach
 from pc_adv.evaluation.inspection import Inspection
 from pc_adv.support.errors import InputError, require_choice, require_count
 from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
 from pc_adv.threats.guided import GuidedThreat, SweptThreat
 
-VERSION = 2  # Of the standard and the quick suite. It rises whenever their attacks change.
-NAMES = ("standard", "quick")
+VERSION = 3  # Of the built-in suites. It rises whenever their attacks change.
+NAMES = ("standard", "quick", "exhaustive")
+# On training examples of four hardened models, the long attacks broke nothing that the short ones had left more than
+# 23% of its margin. Those with the shortest reach broke nothing that the others left.
+NEAR, NEAREST = Reach(0.25, least=2), Reach(0.05)
 Condition = Callable[[Inspection, Threat], bool]
 
 
@@ -31,6 +35,8 @@ class Stage:
         when: Whether the stage suits a model, from what a first look at it showed and from the threat.
         aims_at_defence: Run the attacks that the model's defence calls for, with this attack's budget, in its place.
         transfers: Run the attack on each of the audit's surrogates, and try the results on the model.
+        reach: Under a norm ball, run it only on the examples that have come this near to falling. A model whose
+            gradient is in any doubt, or that is random or defended, meets it on all of them.
     """
 
     attack: Attack
@@ -38,6 +44,7 @@ class Stage:
     when: Condition = field(default=lambda seen, threat: True, kw_only=True, compare=False, repr=False)
     aims_at_defence: bool = field(default=False, kw_only=True)
     transfers: bool = field(default=False, kw_only=True)
+    reach: Reach | None = field(default=None, kw_only=True)
 
     @property
     def stream(self) -> int:
@@ -90,19 +97,26 @@ def built_in_suite(
 ) -> Suite:
     """The "quick" suite, or the "standard" one, which has all of its stages and more. Cheap attacks come first.
 
+    The "exhaustive" one is the standard one with each stage on every example that still holds.
+
     Args:
         region_search: The domain's form of the Square attack.
         passes: The other backward passes that its models may have.
         targets: How many classes the targeted APGD aims at.
-        own_stages: From whether the suite is the standard one, to the stages for the domain's own threats.
+        own_stages: From whether the suite is not the quick one, to the stages for the domain's own threats.
     """
     require_choice("`suite`", name, NAMES)
-    is_full, aimed = name == "standard", replace(ANNEALED, loss="margin")
+    is_full, aimed = name != "quick", replace(ANNEALED, loss="margin")
 
-    def other_passes(steps: int) -> list[Stage]:
+    def other_passes(steps: int, reach: Reach | None = None) -> list[Stage]:
         usual = replace(ANNEALED, steps=steps)
-        stages = [Stage(replace(usual, surrogate=own), when=_having(own)) for own in passes]
+        stages = [Stage(replace(usual, surrogate=own), when=_having(own), reach=reach) for own in passes]
         return [*stages, Stage(usual, aims_at_defence=True)]
+
+    def aimed_at(classes: int, steps: int, reach: Reach | None = None) -> list[Stage]:
+        exact = replace(aimed, steps=steps, targets=classes)
+        smooth = Stage(replace(exact, surrogate="smooth"), when=_both(_has_choice, _having("smooth")), reach=reach)
+        return [smooth, Stage(exact, when=_both(_has_choice, _has_no_smooth_pass), reach=reach)]
 
     def scores_only(searches: int, estimates: int) -> list[Stage]:
         ball, other = region_search(queries=searches), RandomSearch(queries=searches)
@@ -112,29 +126,28 @@ def built_in_suite(
     # A few parameters, such as angles, have many local optima, which a random search covers and a gradient does not.
     budgets = (200, 1000) if is_full else (200,)
     stages = [Stage(RandomSearch(queries=queries), when=_is_unguided) for queries in budgets]
-    stages += [Stage(replace(ANNEALED, steps=10)), *other_passes(30)]
-    stages += [
-        Stage(replace(aimed, steps=30, targets=2, surrogate="smooth"), when=_both(_has_choice, _having("smooth"))),
-        Stage(replace(aimed, steps=30, targets=2), when=_both(_has_choice, _has_no_smooth_pass)),
-        Stage(ANNEALED),
-    ]
+    stages += [Stage(replace(ANNEALED, steps=10)), *other_passes(30), *aimed_at(2, 30), Stage(ANNEALED, reach=NEAR)]
     if is_full:
         stages += [
-            *other_passes(100),
-            Stage(replace(aimed, targets=3, surrogate="smooth"), when=_both(_has_choice, _having("smooth"))),
-            Stage(APGD(loss="scaled-cross-entropy")),
-            Stage(replace(aimed, steps=50, targets=5), when=_has_choice),
-            Stage(APGD(loss="dlr", targets=targets), when=_has_choice),
-            Stage(PGD()),
-            Stage(replace(ANNEALED, steps=300)),
+            *aimed_at(9, 10),  # A class that is unlikely at first may be the easiest to reach.
+            aimed_at(3, 100, NEAR)[0],
+            Stage(replace(aimed, steps=50, targets=5), when=_has_choice, reach=NEAR),
+            *other_passes(100, NEAR),
+            *aimed_at(15, 30, Reach(0.15)),
+            Stage(APGD(loss="scaled-cross-entropy"), reach=Reach(0.15)),
+            Stage(APGD(loss="dlr", targets=targets), when=_has_choice, reach=NEAREST),
+            Stage(PGD(), reach=NEAREST),
+            Stage(replace(ANNEALED, steps=300), reach=NEAREST),
         ]
     carried = [replace(ANNEALED, steps=30), replace(ANNEALED, steps=30, surrogate="smooth")]
     carried += [replace(aimed, steps=30, targets=2), *([ANNEALED, PGD(), replace(aimed, targets=5)] if is_full else ())]
     stages += [Stage(attack, transfers=True) for attack in carried]
-    for queries in budgets:
-        stages.append(Stage(region_search(queries=queries), when=_both(_is_ball, lambda seen, _: seen.is_white_box)))
+    is_checkable = _both(_is_ball, lambda seen, _: seen.is_white_box)
+    for queries, reach in zip(budgets, (NEAREST._replace(least=2), NEAREST), strict=False):
+        stages.append(Stage(region_search(queries=queries), when=is_checkable, reach=reach))
     stages += [*scores_only(1000, 500), *(scores_only(5000, 2000) if is_full else ())]
     general = [replace(stage, when=_both(stage.when, _suits_general_attacks)) for stage in stages]
+    general = [replace(stage, reach=None) for stage in general] if name == "exhaustive" else general
     before, after = _guided_stages(is_full)
     return Suite(name, VERSION, [*before, *own_stages(is_full), *general, *after])
 

@@ -122,17 +122,20 @@ def call_numpy(
     return tuple(map(tf.ensure_shape, tf.nest.flatten(results), shapes))
 
 
-def map_pieces(function: Callable[..., Tensors], arrays: Sequence[Tensor], size: int | None) -> Tensors:
+def map_pieces(
+    function: Callable[..., Tensors], arrays: Sequence[Tensor], size: int | None, *, shrink: bool = True
+) -> Tensors:
     """Apply `function` to at most `size` rows of the arrays at a time, one piece for each core, and join the results.
 
-    With `size` None the batch stays whole. Results are not meant to be differentiated.
+    With `size` None the batch stays whole. With `shrink` the pieces are smaller if that gives each core as many.
+    Results are not meant to be differentiated.
     """
     if size is None:
         return function(*arrays)
     processor.keep_freed_memory()
     on_piece = tf.function(function, autograph=False).get_concrete_function(*_batch_specs(arrays))
     rows, cores = tf.shape(arrays[0])[0], processor.core_count()
-    size = -(-rows // (-(-rows // (size * cores)) * cores))  # Smaller, if that gives each core as many pieces.
+    size = -(-rows // (-(-rows // (size * cores)) * cores)) if shrink else size
     count = -(-rows // size)
     stores = [
         tf.TensorArray(output.dtype, size=count, infer_shape=False, element_shape=(None, *output.shape[1:]))

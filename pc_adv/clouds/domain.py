@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pc_adv.attacks.access import Access
-from pc_adv.attacks.base import Attack
+from pc_adv.attacks.triage import Reach
 from pc_adv.auditing.domains import Domain, OtherThreats
 from pc_adv.auditing.outcome import Audit
 from pc_adv.auditing.run import run_audit
@@ -30,27 +30,31 @@ from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import AnyModel, Victim, as_victim
 
+_WITHIN_HALF = Reach(0.5)
+
 
 def _other_threats(victim: Victim, shape: tuple[int, ...], ball: Threat, quick: bool) -> OtherThreats:
     if not isinstance(ball, NormBall):
         return {}
     count = usual_count(shape[0])
-    threats: OtherThreats = {"drop": (_drop_attacks(not quick), DroppedPoints(count))}
+    threats: OtherThreats = {"drop": (_drop_stages(not quick), DroppedPoints(count))}
     if not victim.spec.fixed_length:
-        adding: list[Attack] = [exact := AddPoints(steps=10 if quick else 50)]
+        adding = [Stage(exact := AddPoints(steps=10 if quick else 50))]
         if "smooth" in Access(victim).surrogates(shape):
-            smooth = replace(exact, surrogate="smooth")
-            adding += [smooth, *[replace(smooth, loss="margin", targets=2)] * (not quick)]
+            adding = [Stage(smooth := replace(exact, surrogate="smooth")), Stage(exact, reach=_WITHIN_HALF)]
+            adding += [Stage(replace(smooth, loss="margin", targets=2), reach=Reach(0.25))] * (not quick)
         threats["add"] = adding, AddedPoints(count, ball.even_share(3 * shape[0]))
     return threats if shape[0] > 1 else {}
 
 
-def _drop_attacks(is_full: bool) -> list[Attack]:
-    return [DropPoints(), DropPatches(queries=100), *[DropPoints(steps=50), DropPatches()] * is_full]
+def _drop_stages(is_full: bool) -> list[Stage]:
+    longer = [Stage(DropPoints(steps=50), reach=Reach(0.25)), Stage(DropPatches(), reach=_WITHIN_HALF)]
+    return [Stage(DropPoints()), Stage(DropPatches(queries=100)), *longer * is_full]
 
 
 def _own_stages(is_full: bool) -> list[Stage]:
-    return [Stage(own, when=lambda _, threat: isinstance(threat, DroppedPoints)) for own in _drop_attacks(is_full)]
+    attacks = (stage.attack for stage in _drop_stages(is_full))
+    return [Stage(own, when=lambda _, threat: isinstance(threat, DroppedPoints)) for own in attacks]
 
 
 def _explain(settings: dict[str, Any]) -> str:
@@ -95,7 +99,7 @@ CLOUDS = Domain(
 
 
 def get_suite(name: str = "standard") -> Suite:
-    """The "standard" or the "quick" audit's attacks on clouds, whose `stages` may begin a suite of your own."""
+    """The "standard", "quick" or "exhaustive" suite for clouds, whose `stages` may begin one of your own."""
     return CLOUDS.suite(name)
 
 
@@ -116,7 +120,7 @@ def audit(
             without a usable gradient meets those of the shipped models that know its classes.
         goal (Goal): The class to reach. By default any wrong class is a success.
         seed (int): Decides all random numbers; 0 by default.
-        batch_size (int): 32 by default.
+        batch_size (int): By default 32, or 128 for a model with a fast path on a CPU.
         out (str | Path): A folder for `report.html`, `audit.json` and the adversarial clouds, and to resume from.
         overwrite (bool): Replace a result that is already in `out`.
         shard (str): "I/N" audits and returns that share alone, and leaves it in `out` for the `merge` command.

@@ -55,7 +55,9 @@ class Gate:
 class AuditFlags:
     program: Program
     quick: Annotated[bool, typer.Option("--quick", help="Fewer and shorter attacks: --suite quick.")] = False
-    suite: Annotated[str | None, typer.Option(help="standard (the default), quick, or yours as module:name.")] = None
+    suite: Annotated[
+        str | None, typer.Option(help="standard (the default), quick, exhaustive, or yours as module:name.")
+    ] = None
     attack: Annotated[list[str] | None, typer.Option(help="Run this one too, after the suite. " + ATTACKS_HELP)] = None
     surrogate: Annotated[
         list[str] | None,
@@ -98,7 +100,7 @@ def audit(
     runner.start_backend()
     from pc_adv.auditing.run import run_audit
 
-    arguments = flags.arguments() | problem.arguments | {"command": context.obj}
+    arguments = _arguments(flags, problem, context)
     out = out or (None if problem.shard else _first_unfinished(f"audit-{_stem(model)}", REPORT_FILE))
     ((name, case),) = problem.load([model]).items()
     found = run_audit(flags.program.domain, *case, name=name, out=out, **arguments)
@@ -128,7 +130,7 @@ def compare(
     runner.start_backend()
     from pc_adv.auditing.run import run_audit
 
-    arguments, audits, reports = flags.arguments() | problem.arguments | {"command": context.obj}, {}, []
+    arguments, audits, reports = _arguments(flags, problem, context), {}, []
     for number, (name, case) in enumerate(problem.load(models).items(), 1):
         if not any(threat.is_worst_case for threat in case.threats):
             raise InputError("A comparison needs a worst-case threat. Give one beside the corruptions.")
@@ -146,6 +148,11 @@ def compare(
     else:
         display.print_comparison(comparison)
     _enforce(audits)
+
+
+def _arguments(flags: AuditFlags, problem: Problem, context: typer.Context) -> dict[str, Any]:
+    """Those of `run_audit`, which chooses its own batch size."""
+    return flags.arguments() | problem.arguments | {"command": context.obj, "batch_size": problem.batch_size}
 
 
 def report_audit(program: Program, found: "pc_adv.Audit", out: Path | None, shard: str | None, as_json: bool) -> None:

@@ -64,7 +64,9 @@ class Problem:
         bool, typer.Option("--oblivious", help="Attack as if the model had no defence. It flatters the defence.")
     ] = False
     limit: options.Limit = None
-    batch_size: Annotated[int | None, typer.Option(min=1, help="By default 32 clouds, or 64 images.")] = None
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, help="By default 32 clouds or 64 images. An audit may take more.")
+    ] = None
     precision: Annotated[
         str, typer.Option(help="float32, or bfloat16 for a quicker search. Success is always judged in float32.")
     ] = "float32"

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import shlex
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from pc_adv.support.resources import shortage
 from pc_adv.support.terminal import log, quiet
 
 NOT_ROBUST, BAD_INPUT = 1, 2
+_MEMORY_AS_NEEDED = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 def make_app(description: str) -> typer.Typer:
@@ -64,13 +66,24 @@ def _message_for(error: Exception) -> str | None:
     return str(error) if isinstance(error, InputError) else None
 
 
+def prefer_onednn() -> None:
+    """Before `start_backend`, turn on oneDNN, which TensorFlow leaves off on some x86 processors that gain from it.
+
+    It is not for other people's cloud models: with AVX2, a `Conv1D` on a batch of one cloud becomes 500 times slower.
+    """
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
 def start_backend(*, tensorflow_only: bool = False) -> None:
     """Import TensorFlow, or JAX if KERAS_BACKEND names it, without its start-up chatter.
 
-    Set TF_CPP_MIN_LOG_LEVEL=0 to see that.
+    Set TF_CPP_MIN_LOG_LEVEL=0 to see that. Only commands call this, and a variable that the user has set stays.
     """
     if tensorflow_only or not os.environ.get("KERAS_BACKEND"):
         os.environ["KERAS_BACKEND"] = "tensorflow"
+    for name, value in _MEMORY_AS_NEEDED.items():
+        os.environ.setdefault(name, value)
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0" or "keras" in sys.modules:
         return
     # Importing and tracing make objects by the million, which the collector would walk again and again.

@@ -109,6 +109,8 @@ def train(
             f"{recipe} is an input of this command, which would replace it. "
             f"Choose another --out, or give --recipe {out / SETTINGS_FILE}."
         )
+    if not start:
+        runner.prefer_onednn()
     runner.start_backend()
     from pc_adv import backend
     from pc_adv.training.cards import summary_of

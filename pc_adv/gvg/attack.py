@@ -35,6 +35,7 @@ class GatherPGD(PGD):
     """
 
     name = "gather"
+    aims_by_last_run = True
 
     objective: Literal["adv", "gather"] = "adv"
     rounds: Count = 10

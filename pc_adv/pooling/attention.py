@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from pc_adv import backend
@@ -125,26 +126,13 @@ class PMAPooling(Pooling):
         return self._output(query, ops.matmul(_softmax_over_points(scores), features))
 
     def fast_path(self, points: int, *, training: bool) -> FastPooling:
-        """The scoring kernel is made once, and the features' gradient in one product. A softmax ignores the bias."""
-        if training:
+        """In an attack on a CPU, the means come from compiled loops. Their softmax has no use for the bias."""
+        if training or not backend.tuned_for_cpu():
             return lambda features: self(features.by_point())
         query, kernel, _ = self._scoring()
-        rows = ops.transpose(kernel)[None]
-
-        def means_of(features: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-            by_channel = ops.transpose(features, (0, 2, 1))
-            weights = _softmax_over_points(ops.matmul(rows, by_channel))
-            means = ops.matmul(weights, features)
-
-            def backward(upstream: Tensor) -> Tensor:
-                by_scores = weights * (ops.matmul(upstream, by_channel) - ops.sum(upstream * means, -1, keepdims=True))
-                left = ops.transpose(ops.concatenate([weights, by_scores], axis=1), (0, 2, 1))
-                return ops.matmul(left, ops.concatenate([upstream, ops.zeros_like(upstream) + rows], axis=1))
-
-            return means, backward
-
-        attend = backend.with_gradient(means_of)
-        return lambda features: self._output(query, attend(ops.cast(features.by_point(), self.compute_dtype)))
+        rows = ops.cast(ops.transpose(kernel), "float32")
+        attend = backend.with_gradient(lambda features: _means_on_host(rows, features))
+        return lambda features: self._output(query, attend(ops.cast(features.by_point(), "float32")))
 
     @property
     def _by_head(self) -> tuple[int, int, int]:
@@ -171,6 +159,30 @@ class PMAPooling(Pooling):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "units": self.units, "heads": self.heads}
+
+
+def _means_on_host(rows: Tensor, features: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    from pc_adv.pooling.attention_kernels import attend, attend_back
+    from pc_adv.support.kernels import aligned, as_input
+
+    (batch, points, channels), heads = features.shape, rows.shape[0]
+
+    def ahead(rows: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights, means = aligned(len(features), heads, points), aligned(len(features), heads, channels)
+        for cloud, *outputs in zip(as_input(features), weights, means, strict=True):
+            attend(cloud, as_input(rows), *outputs)
+        return weights, means
+
+    def back(rows: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        out = aligned(*arrays[0].shape)
+        for cloud, *others in zip(*map(as_input, arrays), out, strict=True):
+            attend_back(cloud, as_input(rows), *others)
+        return out
+
+    like = [((batch, heads, points), "float32"), ((batch, heads, channels), "float32")]
+    weights, means = backend.call_numpy(ahead, [rows, features], like)
+    given = [rows, features, weights, means]
+    return means, lambda upstream: backend.call_numpy(back, [*given, upstream], [(features.shape, "float32")])[0]
 
 
 def _softmax_over_points(scores: Tensor) -> Tensor:

@@ -94,7 +94,7 @@ class Passes:
     @property
     def fast_path(self) -> HasFastPath | None:
         """The model's, unless its logits could only be reached in a frozen copy of it."""
-        return self.abilities.fast_path if self._variables or not self.activation else None
+        return self.abilities.fast_path if not self.activation or self._variables else None
 
     def fast_logits(self, returned: Any) -> Tensor:
         """`logits`, from what its `fast_path` returned inside compiled code."""
@@ -169,7 +169,8 @@ class Passes:
         forward = self.abilities.exact_path or self.forward
 
         def function(batch: Tensor) -> backend.Tensors:
-            return backend.map_pieces(lambda piece: (forward(piece),), [batch], self.piece_size(batch.shape[1:]))
+            size, is_ours = self.piece_size(batch.shape[1:]), self.abilities.is_ours
+            return backend.map_pieces(lambda piece: (forward(piece),), [batch], size, shrink=is_ours)
 
         with backend.full_precision():
             return cast(np.ndarray, self.run_compiled("scores", function, inputs)[0])

@@ -57,8 +57,9 @@ class StockLayers:
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         every = nested_layers(self._model)
         widest = max(layer.kernel.shape[-1] for layer in every if _is_dense(layer))
-        is_fused = fast and any(type(layer) in _MAXIMA for layer in every)
-        return examples_in_cache(shape[0] * min(widest, _POOLED_WIDTH if is_fused else 1024))
+        # The plain pass too, since a piece of one cloud can send a `Conv1D` to oneDNN's slow reference kernel.
+        is_narrowed = not fast or any(type(layer) in _MAXIMA for layer in every)
+        return examples_in_cache(shape[0] * min(widest, _POOLED_WIDTH if is_narrowed else 1024))
 
 
 class _Pass:

@@ -41,7 +41,7 @@ _DISGUISES: dict[str, Callable[[keras.Model, Any], Any]] = {
 }
 
 
-def _problem(model: str, data: str, limit: int | None) -> tuple[Any, pc_adv.Victim, pc_adv.Examples, pc_adv.LinfBall]:
+def problem(model: str, data: str, limit: int | None) -> tuple[Any, pc_adv.Victim, pc_adv.Examples, pc_adv.LinfBall]:
     """A model's package, victim, test sample and usual threat."""
     is_sign = (read_card(model) or {}).get("domain") == "signs"
     package: Any = capsnet_gtsrb if is_sign else pc_adv
@@ -53,7 +53,7 @@ def _problem(model: str, data: str, limit: int | None) -> tuple[Any, pc_adv.Vict
 
 def strength(model: str, data: Data, limit: int = 100, out: Path | None = None) -> None:
     """Attack the same examples with both audits, our PGD-200, Foolbox's PGD-200 and ART's APGD-100."""
-    package, victim, examples, threat = _problem(model, data, limit)
+    package, victim, examples, threat = problem(model, data, limit)
     is_right = pc_adv.evaluate(victim, examples).clean_predictions == examples.labels
 
     def holding(result: pc_adv.Result) -> np.ndarray:
@@ -91,7 +91,7 @@ def strength(model: str, data: Data, limit: int = 100, out: Path | None = None) 
 
 def proofs(model: str, data: Data, epsilon: float = 0.05, limit: int = 500, times: int = 5, shard: str = "1/1") -> None:
     """Run the standard audit's attacks, at `times` their budget, on the test examples with the narrowest proofs."""
-    package, victim, examples, _ = _problem(model, data, None)
+    package, victim, examples, _ = problem(model, data, None)
     threat, share = pc_adv.LinfBall(epsilon), Shard.parse(shard)
     batches = examples.batches(256)
     margins = np.concatenate(
@@ -117,7 +117,7 @@ def proofs(model: str, data: Data, epsilon: float = 0.05, limit: int = 500, time
 
 def disguises(model: str, data: Data, limit: int = 50, only: list[str] | None = None) -> None:
     """A quick audit of a model as a bare function, plain and behind four disguises, or `only` some."""
-    package, victim, examples, threat = _problem(model, data, limit)
+    package, victim, examples, threat = problem(model, data, limit)
     rows = []
     for name in only or _DISGUISES:
         keras.utils.set_random_seed(0)
@@ -129,15 +129,15 @@ def disguises(model: str, data: Data, limit: int = 50, only: list[str] | None = 
 
 
 def _audit_peak(model: str, data: str, limit: int) -> list[str]:
-    package, victim, examples, threat = _problem(model, data, limit)
+    package, victim, examples, threat = problem(model, data, limit)
     with tempfile.TemporaryDirectory() as folder:
         found = package.audit(victim, examples, threat, quick=True, out=folder)
         stored = sum(path.stat().st_size for path in Path(folder).iterdir())
-    megabytes = (f"{size:.0f}" for size in (1000 * peak_gigabytes(), stored / 1e6))
-    return [f"{len(examples):,}", f"{found.robust_accuracy:.1%}", *megabytes]
+    costs = (f"{size:.0f}" for size in (found.result.seconds, 1000 * peak_gigabytes(), stored / 1e6))
+    return [f"{len(examples):,}", f"{found.robust_accuracy:.1%}", *costs]
 
 
-def audit_memory(model: str, data: Data) -> None:
-    """Peak memory of a quick audit of 250 and of 2,500 examples."""
-    rows = each_in_a_process(partial(_audit_peak, model, data), (250, 2500))
-    display.print_table(["Examples", "Audited", "Peak resident MB", "MB on disk"], rows)
+def audit_memory(model: str, data: Data, limit: int = 250) -> None:
+    """Time and peak memory of a quick audit of that many examples, and of ten times as many."""
+    rows = each_in_a_process(partial(_audit_peak, model, data), (limit, 10 * limit))
+    display.print_table(["Examples", "Audited", "Seconds", "Peak resident MB", "MB on disk"], rows)

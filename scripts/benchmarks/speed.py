@@ -35,6 +35,7 @@ from pc_adv.training.trainer import ClassifierTrainer
 _SIDE = 1536
 _HARMLESS = pc_adv.LinfBall(1e-7)  # Nothing is fooled, so no example leaves our batch early.
 _MODELS = [*(f"pointnet/{pooling}" for pooling in POOLINGS), "deepsets/max", "dss/max"]
+_SIGN_MODELS, _SIGN_BATCH = ("lenet", "vgg", "capsnet"), 64
 Models = Annotated[list[str] | None, typer.Option("--model", help="BACKBONE/POOLING. By default, a choice of them.")]
 
 
@@ -108,6 +109,20 @@ def speed(models: Models = None, points: int = 1024, batch_size: int = 16, steps
     header = ["Model", "Ours", "Foolbox", "ART", "Floor", "Foolbox / ours", "Ours / floor"]
     display.print_table([*header, lower if lower == "bfloat16" else "Ours again", "Update", "GFLOP/s"], rows)
     display.print_line(f"Milliseconds a step for each cloud: {points} points, batch {len(clouds)}, {steps} steps.")
+    display.print_line(f"Best of {rounds} rounds on {environment.hardware()}; {peers.VERSIONS}.")
+
+
+def sign_speed(data: Annotated[str, typer.Option()], steps: int = 10, rounds: int = 3) -> None:
+    """Time a PGD step on the shipped sign models beside Foolbox's."""
+    images, rows = capsnet_gtsrb.load_data(data).sample(_SIGN_BATCH).inputs(), []
+    for name in _SIGN_MODELS:
+        victim = capsnet_gtsrb.load_victim(name)
+        foolbox = partial(peers.foolbox_pgd, victim, images, victim.predictions(images), _HARMLESS.epsilon, steps)
+        seconds = best_seconds([_our_steps(victim, images, steps), foolbox], rounds)
+        ours, theirs = (1000 * own / steps / len(images) for own in seconds)
+        rows.append([name, f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.1f}"])
+    display.print_table(["Model", "Ours", "Foolbox", "Foolbox / ours"], rows)
+    display.print_line(f"Milliseconds a step for each image: batch {len(images)}, {steps} steps.")
     display.print_line(f"Best of {rounds} rounds on {environment.hardware()}; {peers.VERSIONS}.")
 
 

@@ -8,7 +8,8 @@ import pc_adv
 from pc_adv import backend
 from pc_adv.attacks.access import Access
 from pc_adv.attacks.losses import log_odds
-from pc_adv.backbones import base, classifier
+from pc_adv.backbones import classifier
+from pc_adv.backend import pieces
 from pc_adv.pooling import MaxPooling
 from pc_adv.pooling.registry import POOLINGS
 from pc_adv.victims.abilities import has_fast_path
@@ -55,11 +56,34 @@ def test_other_point_counts(pooling, options, points, training):
     assert_paths_agree(disturb(small_classifier(pooling=small_pooling(pooling, **options))), points, training)
 
 
-@pytest.mark.parametrize("pooling", ["max", "median", "deepsym"])
+@pytest.mark.parametrize("pooling", ["max", "median", "deepsym", "att-gate", "pma"])
 def test_with_stock_kernels_as_off_the_cpu(pooling, monkeypatch):
     monkeypatch.setattr(backend, "tuned_for_cpu", lambda: False)
     monkeypatch.setattr(backend, "call_numpy", None)
-    assert_paths_agree(disturb(small_classifier(pooling=pooling)), 16, training=True)
+    for training in (False, True):
+        assert_paths_agree(disturb(small_classifier(pooling=pooling)), 16, training)
+
+
+@pytest.mark.parametrize(("pooling", "tolerance"), [("max", 0.02), ("deepsym", 1e-3), ("fspool", 1e-3)])
+def test_the_compiled_smooth_pass_is_the_stock_one_but_for_tiny_shares(pooling, tolerance, monkeypatch):
+    model = disturb(small_classifier(pooling=pooling, points=200, widths=(70, 130)))
+    clouds, progress = normal(3, 200, 3), np.float32([-0.5, 0, 1])
+
+    def run():
+        return outputs_and_gradients(lambda x: model.surrogate_paths()["smooth"]((200, 3))(x, progress), clouds)
+
+    ours, exact = run(), outputs_and_gradients(model, clouds)
+    monkeypatch.setattr(backend, "tuned_for_cpu", lambda: False)
+    stock = run()
+    np.testing.assert_allclose(ours[0], stock[0], atol=1e-4)
+    errors = np.linalg.norm(ours[1][0] - stock[1][0], axis=(1, 2)) / np.linalg.norm(stock[1][0], axis=(1, 2))
+    assert errors.max() < tolerance
+    assert np.linalg.norm(exact[1][0] - stock[1][0]) > 0.1 * np.linalg.norm(stock[1][0])
+
+
+@pytest.mark.parametrize("pooling", ["sum", "att", "pma"])
+def test_a_pooling_that_ranks_no_points_has_no_smooth_pass(pooling):
+    assert small_classifier(pooling=pooling).surrogate_paths() == {}
 
 
 def test_frozen_layers_keep_their_statistics():
@@ -76,7 +100,7 @@ def compiled_gradient(victim, clouds):
 
 
 def test_uneven_pieces_are_joined_in_order(monkeypatch):
-    monkeypatch.setattr(base, "_VALUES_PER_PIECE", 3 * 16 * 12)
+    monkeypatch.setattr(pieces, "_VALUES_PER_PIECE", 3 * 16 * 12)
     model, clouds = disturb(small_classifier()), normal(7, 16, 3)
     assert (model.piece_size((16, 3)), model.piece_size((16, 3), fast=True)) == (3, 4)
     fast, plain = (compiled_gradient(pc_adv.Victim(model, fast=fast), clouds) for fast in (True, False))

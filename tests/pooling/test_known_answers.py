@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.special import expit, softmax
 
 from pc_adv import InputError
-from pc_adv.pooling import DeepSymPooling, MaxPooling, MedianPooling, SumPooling, host_kernels
+from pc_adv.pooling import DeepSymPooling, MaxPooling, MedianPooling, SumPooling, selection
 from pc_adv.pooling.ranks import resample_ranks
 from pc_adv.pooling.registry import make_pooling
 from tests.helpers import disturb, normal, outputs_and_gradients, small_pooling
@@ -107,22 +107,33 @@ def test_interpolation_survives_counts_whose_product_overflows_int32():
     np.testing.assert_allclose(resample_ranks(line, 1024)[0], np.linspace(1, 0, 1024), atol=1e-6)
 
 
-@given(arrays("float32", array_shapes(min_dims=2, max_dims=3, max_side=9), elements=st.floats(-1e6, 1e6, width=32)))
+@given(arrays("float32", array_shapes(min_dims=3, max_dims=3, max_side=9), elements=st.floats(-1e6, 1e6, width=32)))
 def test_the_packed_sort_and_middle_are_right_to_their_stated_bits(values):
-    tolerance = 2**-20 * np.abs(values).max(axis=-1, keepdims=True) + 1e-20
-    assert (np.abs(host_kernels.sort_descending(tf.constant(values)) + np.sort(-values)) <= tolerance).all()
-    picked, indices = (part.numpy() for part in host_kernels.middle(tf.constant(values)))
-    np.testing.assert_array_equal(picked, np.take_along_axis(values, indices, -1))
-    assert (np.abs(picked.mean(-1, keepdims=True) - np.median(values, -1, keepdims=True)) <= tolerance).all()
+    by_channel = values.swapaxes(1, 2)
+    tolerance = 2**-20 * np.abs(by_channel).max(axis=-1, keepdims=True) + 1e-20
+    assert (np.abs(selection.sort_descending(tf.constant(values)) + np.sort(-by_channel)) <= tolerance).all()
+    picked, indices = (part.numpy() for part in selection.middle(tf.constant(values)))
+    np.testing.assert_array_equal(picked, np.take_along_axis(by_channel, indices, -1))
+    assert (np.abs(picked.mean(-1, keepdims=True) - np.median(by_channel, -1, keepdims=True)) <= tolerance).all()
 
 
-@pytest.mark.parametrize("points", [1024, 20_000])
+@pytest.mark.parametrize("points", [17, 33, 100, 513, 1024, 2049, 16_384, 20_000])
 def test_the_packed_sort_has_the_gradient_of_top_k_with_ties(points):
-    values = normal(2, 200_000 // points, points).round(3)
-    ours = outputs_and_gradients(host_kernels.sort_descending, values)
-    stock = outputs_and_gradients(lambda x: tf.math.top_k(x + 0.0, points).values, values)
-    np.testing.assert_allclose(ours[0], stock[0], atol=1e-5)
+    values = normal(2, points, 70 if points < 600 else 5).round(2)
+    ours = outputs_and_gradients(selection.sort_descending, values)
+    stock = outputs_and_gradients(lambda x: tf.math.top_k(tf.transpose(x, (0, 2, 1)), points).values, values)
+    np.testing.assert_allclose(ours[0], stock[0], atol=1e-5 * max(1, points / 2048))
     np.testing.assert_array_equal(ours[1][0], stock[1][0])
+
+
+@pytest.mark.parametrize("spoiler", [np.nan, np.inf, -np.inf])
+def test_a_value_that_is_not_finite_spoils_its_own_channel_of_the_sort_alone(spoiler):
+    values = normal(1, 20, 3)
+    values[0, 7, 1] = spoiler
+    ranked, (gradient,) = outputs_and_gradients(selection.sort_descending, values)
+    assert np.isnan(ranked[0]).all(axis=1).tolist() == [False, True, False]
+    assert np.isfinite(ranked[0, ::2]).all()
+    assert np.isfinite(gradient).all()
 
 
 @pytest.mark.parametrize(

@@ -74,3 +74,15 @@ def test_the_loss_is_the_margin_loss_and_a_little_reconstruction_of_the_labelled
     drawn = model.decoder(np.array(model.class_capsules(model.primary(images)))[[0, 1], labels])
     extra = float(loss) - float(np.mean(margin_loss(scores, labels)))
     assert extra == pytest.approx(0.0005 * np.mean((drawn - images) ** 2), rel=0.01)
+
+
+@pytest.mark.parametrize(("classes", "routing"), [(2, 1), (43, 3), (64, 2), (65, 2)])
+def test_the_fast_path_is_the_plain_one_even_after_the_weights_change(classes, routing):
+    model = CapsuleNet(classes, routing=routing, filters=5, capsule_types=1)
+    transforms, images = model.class_capsules.transforms, np.random.default_rng(0).random((3, 32, 32, 3), "float32")
+    for factor in (3, np.where(np.arange(100) == 50, -20, 1).astype("float32")):
+        transforms.assign(factor * transforms)
+        ours, (gradient,) = outputs_and_gradients(model.fast_path((32, 32, 3), training=False), images)
+        expected, (expected_gradient,) = outputs_and_gradients(model, images)
+        np.testing.assert_allclose(ours, expected, atol=2e-4)
+        assert np.linalg.norm(gradient - expected_gradient) < 2e-3 * np.linalg.norm(expected_gradient)

@@ -70,16 +70,19 @@ class DropPatches(Attack):
         shown = np.arange(task.access.victim.spec.fixed_length or points - count) % (points - count)
         dropped = np.stack([random.permutation(points)[:count] for random in randoms])
         record, rows = np.full(len(inputs), -np.inf), np.arange(len(inputs))
+
+        def judge(logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+            return (lead := sign * margin(logits, classes)), task.access.is_won(lead, logits)
+
         for number in range(self.queries):
             share = 0.05 ** max(0, 1.3 * number / self.queries - 0.3)
             tries = np.stack([_swapped(inputs[row, :, :3], dropped[row], share, randoms[row]) for row in rows])
             kept = np.stack([np.delete(inputs[row], own, axis=0)[shown] for row, own in zip(rows, tries, strict=True)])
-            logits = task.access.logits(kept)
-            leads = sign * np.asarray(margin(logits, classes[rows]))
+            leads, wins = task.access.run_compiled(("lead", sign), judge, task.access.logits(kept), classes[rows])
             task.queries[rows] += 1
             is_better = ~(leads < record[rows])
             dropped[rows[is_better]], record[rows[is_better]] = tries[is_better], leads[is_better]
-            if not len(rows := rows[~np.asarray(task.access.is_won(leads, logits))]):
+            if not len(rows := rows[~wins]):
                 break
         clouds = inputs.copy()
         clouds[np.arange(len(inputs))[:, None], dropped] = np.nan

@@ -46,12 +46,12 @@ class _PointCount(Threat):
 
     def classify(self, predict: Callable[[np.ndarray], np.ndarray], changed: np.ndarray, shape: Any) -> np.ndarray:
         """Without the absent points. For a model of a fixed count the others repeat, as `predict` has them."""
-        sizes, predictions = is_present(changed).sum(axis=1), np.zeros(len(changed), np.int64)
+        sizes, answers = is_present(changed).sum(axis=1), []
         for size in np.unique(sizes):
             alike = changed[sizes == size]
             present = alike[is_present(alike)].reshape(len(alike), size, -1)
-            predictions[sizes == size] = predict(present[:, np.arange((shape and shape[0]) or size) % size])
-        return predictions
+            answers.append(predict(present[:, np.arange((shape and shape[0]) or size) % size]))
+        return np.concatenate(answers)[np.argsort(np.argsort(sizes, kind="stable"))]
 
 
 @dataclass(frozen=True)
