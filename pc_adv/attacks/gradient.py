@@ -27,6 +27,7 @@ from pc_adv.threats.base import Threat
 _PASSES_IF_RANDOM = 8
 _STEPS_UNWATCHED = 16
 _REFILLED_BATCH = 32
+_LEAST_STEPS = 10  # Before a hopeless run is given up. It also gets a third of its steps.
 # From a run's number, the examples that still hold and what the last run found for them, to a value for each that
 # steers this run's gradient. None ends the search.
 Aims = Callable[[int, np.ndarray, np.ndarray], np.ndarray | None]
@@ -109,11 +110,15 @@ class GradientAttack(Attack):
         loop = partial(access.run_compiled, key, partial(self._best_iterate, access, threat, sign))
         best, record, rows = task.start(), np.full(len(classes), -np.inf), np.arange(len(classes))
         found, run, starts = task.start(), 0, self._starts(task)
+        is_aimed = self.targets and task.targets is None
+        hopeless = (task.hopeless if is_aimed and task.hopeless is not None else record).astype(np.float32)
         while len(rows) and (aimed := self._next_aims(aims, run, rows, found)):
             runs, each = np.repeat(np.arange(run, run + len(aimed)), len(rows)), np.tile(rows, len(aimed))
             radius, seeds = np.full(len(each), threat.epsilon, np.float32), task.seeds[each] ^ np.int32(runs[:, None])
             given = () if starts is None else (starts[runs // max(self.targets, 1) % len(starts), each],)
-            outcomes = loop(task.inputs[each], classes[each], np.concatenate(aimed), seeds, radius, *given)
+            outcomes = loop(
+                task.inputs[each], classes[each], np.concatenate(aimed), hopeless[each], seeds, radius, *given
+            )
             holds = np.ones(len(rows), bool)
             for found, lead, passes, fooled in zip(*(np.split(own, len(aimed)) for own in outcomes), strict=True):
                 closer = holds & ((lead > record[rows]) | fooled)
@@ -160,14 +165,14 @@ class GradientAttack(Attack):
         return numbered, (start, *self._first_memory(start))
 
     def _best_iterate(self, access: Access, threat: Threat, sign: int, *arrays: Tensor) -> Tensors:
-        clean, classes, aims, seeds, radius, *given = arrays
+        clean, classes, aims, hopeless, seeds, radius, *given = arrays
         threat = _with_radius(threat, radius[0])
         start, zeros = given[0] if given else self._start(access, threat, clean, seeds), ops.zeros_like(classes)
         loss: Loss = self._loss if sign > 0 else lambda *arrays: -self._loss(*arrays)
         step = self._step_function(access, threat, loss, access.applied(threat, clean, start).shape[1:])
 
         def advance(best: Tensor, record: Tensor, passes: Tensor, _: Tensor, *rest: Tensor) -> Tensors:
-            *state, clean, classes, aims = rest
+            *state, clean, classes, aims, _ = rest
             logits, *following = step(state, passes, clean, classes, aims)
             lead = sign * margin(logits, classes)
             fooled = access.is_won(lead, logits)
@@ -175,21 +180,27 @@ class GradientAttack(Attack):
             best = ops.where(by_row(closer, best), state[0], best)
             return best, ops.where(closer, lead, record), passes + 1, fooled, *following
 
-        def is_active(state: Tensors) -> Tensor:
+        def is_active(state: Tensors, hopeless: Tensor = hopeless) -> Tensor:
+            record, passes, fooled = state[1:4]
             # The start is an iterate too, so `steps` steps make `steps + 1` iterates to look at.
-            return ops.logical_and(ops.logical_not(state[3]), state[2] <= self.steps)
+            allowed = ops.where(record < hopeless, min(self.steps, max(_LEAST_STEPS, self.steps // 3)), self.steps)
+            return ops.logical_and(ops.logical_not(fooled), passes <= allowed)
 
         def advance_unwatched(*arrays: Tensor) -> Tensors:
             """Several steps of a fixed number and shape, so that the host need not wait for a GPU between them."""
-            state, fixed = arrays[:-3], arrays[-3:]
+            state, fixed = arrays[:-4], arrays[-4:]
             count = math.ceil((self.steps + 1) / math.ceil((self.steps + 1) / _STEPS_UNWATCHED))
-            return tuple(ops.fori_loop(0, count, lambda _, own: update_all(advance, is_active(own), own, fixed), state))
+
+            def advance_active(_: Tensor, state: Tensors) -> Tensors:
+                return update_all(advance, is_active(state, fixed[-1]), state, fixed)
+
+            return tuple(ops.fori_loop(0, count, advance_active, state))
 
         move = advance_unwatched if backend.device_names() else advance
         first = (start, ops.cast(zeros, "float32") - np.inf, zeros, zeros > 0, start, *self._first_memory(start))
         last = ops.while_loop(
             lambda *state: ops.any(is_active(state)),
-            lambda *state: backend.update_rows(move, is_active(state), state, (clean, classes, aims)),
+            lambda *state: backend.update_rows(move, is_active(state), state, (clean, classes, aims, hopeless)),
             first,
         )
         return tuple(last[:4])

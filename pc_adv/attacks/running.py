@@ -105,6 +105,7 @@ def attack_in_turn(
     parameters, predictions, seconds = task.start(), clean.copy(), np.zeros(len(attacks))
     broken_by, queries = np.where(clean == task.labels, UNBROKEN, MISCLASSIFIED), np.zeros(len(clean), np.int64)
     triage, tried = Triage(task) if any(reaches) else None, np.zeros((len(clean), len(attacks)), bool)
+    task = replace(task, hopeless=triage.hopeless) if triage else task
     for number, (attack, stream, reach) in enumerate(zip_longest(attacks, streams, reaches)):
         attack.check(task)
         is_open = (broken_by == UNBROKEN) & ~(task.is_reached(clean) | proven)

@@ -1,6 +1,7 @@
 """What an attack is given: one batch, and all that it may do with it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -25,6 +26,7 @@ class Task:
         targets: The classes to reach, or None if any wrong class will do.
         seeds: `[batch, 2]`. Draw an example's random numbers from its own row, as `np.random.default_rng(row)`.
         queries: The model runs that have been spent on each example.
+        hopeless: For each example, a lead below which a run that is aimed at one class may be given up.
     """
 
     access: Access
@@ -34,6 +36,7 @@ class Task:
     targets: np.ndarray | None
     seeds: np.ndarray
     queries: np.ndarray
+    hopeless: np.ndarray | None = None
 
     def start(self) -> np.ndarray:
         """The parameters that change nothing."""
@@ -84,9 +87,9 @@ class Task:
 
     def rows(self, rows: np.ndarray) -> "Task":
         """The task of these examples alone, with no queries spent."""
-        targets = None if self.targets is None else self.targets[rows]
-        own = {name: getattr(self, name)[rows] for name in ("inputs", "labels", "seeds")}
-        return replace(self, **own, targets=targets, queries=np.zeros(len(rows), np.int64))
+        arrays = {name: getattr(self, name) for name in ("inputs", "labels", "targets", "seeds", "hopeless")}
+        own: dict[str, Any] = {name: array[rows] for name, array in arrays.items() if array is not None}
+        return replace(self, **own, queries=np.zeros(len(rows), np.int64))
 
     def _typed(self, values: Tensor) -> Tensor:
         """A threat gets the arrays that it is written for."""

@@ -26,11 +26,13 @@ class Triage:
 
     Attributes:
         left: The share of its clean margin that the best attack so far has left it.
+        hopeless: As for `Task`: half of its clean lead.
     """
 
     def __init__(self, task: Task) -> None:
         self._task, self.left = task, np.ones(len(task.labels))
         self._clean = self._leads(task, task.access.logits(task.inputs))
+        self.hopeless = np.where(self._clean < 0, self._clean / 2, -np.inf)
 
     def note(self, rows: np.ndarray, changed: np.ndarray) -> None:
         """Take in an attack's inputs for these examples."""

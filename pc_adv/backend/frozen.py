@@ -65,23 +65,22 @@ class FrozenDense:
         outputs = backend.with_gradient(forward)(ops.reshape(inputs, (-1, width)))
         return ops.reshape(outputs, (-1, *inputs.shape[1:-1], units))
 
-    def highest_product(self, inputs: Tensor, temperature: Tensor | None = None) -> Tensor:
+    def highest_product(self, inputs: Tensor, temperature: Tensor | None = None, *, rectified: bool = False) -> Tensor:
         """The maximum of `inputs @ kernel` along axis 1 of `[batch, points, width]`, without the bias.
 
         Its gradient goes to the first point that has it. With a `temperature` it goes by `shares_near`, less the
-        shares below a thousandth of that point's.
+        shares that are tiny both for their channel and for their point. `rectified` says that the bias and a ReLU
+        follow, so that a channel which they make zero needs no shares.
         """
         from pc_adv.backend.max_kernels import highest, share_out
 
         units, heats = self.kernel.shape[1], ops.zeros(()) if temperature is None else temperature
+        floors = -self.bias if rectified else ops.full((units,), -np.inf)
         lists = [((None,), dtype) for dtype in ("int32", "int32", "float32", "int64")]
-
-        def ahead(inputs: np.ndarray, panels: np.ndarray, heats: np.ndarray) -> tuple[np.ndarray, ...]:
-            return highest(inputs, panels, units, heats)
 
         def forward(inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
             like = [((inputs.shape[0], units), "float32"), *lists]
-            maxima, *near = backend.call_numpy(ahead, [inputs, self._panels, heats], like)
+            maxima, *near = backend.call_numpy(highest, [inputs, self._panels, floors, heats], like)
             back, like = partial(share_out, inputs.shape[1]), [(inputs.shape, "float32")]
             return maxima, lambda upstream: backend.call_numpy(back, [upstream, self._rows, *near], like)[0]
 

@@ -13,18 +13,20 @@ from pc_adv.support.lanes import (
     filled,
     filled_panel,
     if_below,
+    least,
     load,
     load_panel,
     store,
 )
 
-_FARTHEST = 7.0  # In temperatures. A point so far below the maximum has a thousandth of the winner's share.
+# In temperatures. At the first distance a point has a thousandth of the winner's share, and at the last it has none.
+_FARTHEST, _BEYOND_NEAREST, _UNDERFLOW = 7.0, 5.0, 87.0
 Near = tuple[np.ndarray, np.ndarray, np.ndarray]  # Points, channels, and the points' shares of the channels' gradients.
 
 
 @summing_part
 def _scan(products: np.ndarray, points: int, found: np.ndarray, start: int) -> None:
-    """Fill a panel of `found`, `[3, channels]`, with each maximum, the first point that has it, and the mean."""
+    """Fill a panel of the first three rows of `found` with each maximum, the first point that has it, and the mean."""
     for lane in range(0, PANEL, 2 * WIDTH):  # Two at a time, since each waits for its last comparison.
         best = other_best = filled(-np.inf)
         where = other_where = total = other_total = point = filled(0)
@@ -40,21 +42,29 @@ def _scan(products: np.ndarray, points: int, found: np.ndarray, start: int) -> N
 
 @summing_part
 def _list_near(
-    products: np.ndarray, points: int, found: np.ndarray, start: int, used: int, heat: float, near: Near, count: int
+    products: np.ndarray, nearest: np.ndarray, found: np.ndarray, start: int, heat: float, near: Near, count: int
 ) -> int:
-    """Append a panel's points that are near their maximum, each with its distance in temperatures."""
-    for channel in range(start, start + PANEL):
-        found[2, channel] = heat * max(found[0, channel] - found[2, channel], 0) + 1e-30
-    highest, wanted = load_panel(found, start), ~np.uint64(0) >> np.uint64(PANEL - used)
-    lowest = highest - filled_panel(_FARTHEST) * load_panel(found, 2 * found.shape[1] + start)
-    for point in range(points):
-        mask = ~bits_below(load_panel(products, point * PANEL), lowest) & wanted
+    """Append a panel's points that are near their maximum, each with its distance in temperatures.
+
+    A step by the gradient's sign moves a point however small its share is. So one that is near no maximum gets the
+    channels in which it is least far. `nearest` has each point's least distance in the panels so far.
+    """
+    maxima, means = load_panel(found, start), load_panel(found, 2 * found.shape[1] + start)
+    zero, floors = filled_panel(0), load_panel(found, 3 * found.shape[1] + start)
+    steepness = filled_panel(1) / (
+        filled_panel(heat) * if_below(means, maxima, maxima - means, zero) + filled_panel(1e-30)
+    )
+    handicaps = if_below(floors, maxima, zero, filled_panel(np.inf))
+    for point in range(len(nearest)):
+        distances = (maxima - load_panel(products, point * PANEL)) * steepness + handicaps
+        store(products, point * PANEL, distances)
+        nearest[point] = min(nearest[point], least(distances))
+        mask = bits_below(distances, filled_panel(min(max(_FARTHEST, nearest[point] + _BEYOND_NEAREST), _UNDERFLOW)))
         while mask:
-            lane, place = trailing_zeros(mask), np.uint64(count)
+            lane, place = np.int64(trailing_zeros(mask)), np.uint64(count)
             mask &= mask - np.uint64(1)
-            channel = np.uint64(start) + lane
-            near[0][place], near[1][place], count = point, channel, count + 1
-            near[2][place] = (found[0, channel] - products[np.uint64(point * PANEL) + lane]) / found[2, channel]
+            near[0][place], near[1][place], count = point, start + lane, count + 1
+            near[2][place] = products[np.uint64(point * PANEL + lane)]
     return count
 
 
@@ -69,7 +79,7 @@ def _highest(
     found: np.ndarray,
     near: Near,
 ) -> int:
-    points, count = len(cloud), 0
+    points, count, nearest = len(cloud), 0, np.full(len(cloud), np.inf, np.float32)
     pack(cloud, cloud[:0], packed)
     for start in range(0, channels, PANEL):
         multiply_panel(packed, points, panels[start // PANEL], filled_panel(0), products)
@@ -78,21 +88,24 @@ def _highest(
             if np.isnan(found[2, channel]):
                 found[0, channel] = np.nan
         if heat:
-            count = _list_near(products, points, found, start, min(PANEL, channels - start), heat, near, count)
+            count = _list_near(products, nearest, found, start, heat, near, count)
     for place in range(0, count, WIDTH):
         store(near[2], place, falloff(load(near[2], place)))
     return count
 
 
-def highest(inputs: np.ndarray, panels: np.ndarray, channels: int, heats: np.ndarray) -> tuple[np.ndarray, ...]:
+def highest(inputs: np.ndarray, panels: np.ndarray, floors: np.ndarray, heats: np.ndarray) -> tuple[np.ndarray, ...]:
     """The maxima of `inputs @ kernel` for `[batch, points, width]`, the clouds' `Near` lists, and where each ends.
 
     `heats` has a temperature for each cloud. At 0 its list has each channel's first point with the maximum, in order.
+    Otherwise it leaves out the channels whose maximum is not above their value in `floors`.
     """
+    channels = len(floors)
     (batch, points, width), panels = (inputs := as_input(inputs, PANEL)).shape, as_input(panels)
     room = points * channels + WIDTH if heats.any() else 0  # Only the pages that are written take memory.
     near = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.float32)
-    found, scratch = aligned(batch, 3, len(panels) * PANEL), (room_to_pack(points, width), aligned(points * PANEL))
+    found, scratch = aligned(batch, 4, len(panels) * PANEL), (room_to_pack(points, width), aligned(points * PANEL))
+    found[:, 3, :channels], found[:, 3, channels:] = floors, np.inf
     lists, exact = [], (np.arange(channels, dtype=np.int32), np.ones(channels, np.float32))
     for cloud, heat, own in zip(inputs, np.broadcast_to(heats, batch).tolist(), found, strict=True):
         count = _highest(cloud, panels, channels, heat, *scratch, own, near)

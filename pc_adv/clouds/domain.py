@@ -30,8 +30,6 @@ from pc_adv.threats.balls import NormBall
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import AnyModel, Victim, as_victim
 
-_WITHIN_HALF = Reach(0.5)
-
 
 def _other_threats(victim: Victim, shape: tuple[int, ...], ball: Threat, quick: bool) -> OtherThreats:
     if not isinstance(ball, NormBall):
@@ -41,14 +39,14 @@ def _other_threats(victim: Victim, shape: tuple[int, ...], ball: Threat, quick: 
     if not victim.spec.fixed_length:
         adding = [Stage(exact := AddPoints(steps=10 if quick else 50))]
         if "smooth" in Access(victim).surrogates(shape):
-            adding = [Stage(smooth := replace(exact, surrogate="smooth")), Stage(exact, reach=_WITHIN_HALF)]
+            adding = [Stage(smooth := replace(exact, surrogate="smooth")), Stage(exact, reach=Reach(0.5))]
             adding += [Stage(replace(smooth, loss="margin", targets=2), reach=Reach(0.25))] * (not quick)
         threats["add"] = adding, AddedPoints(count, ball.even_share(3 * shape[0]))
     return threats if shape[0] > 1 else {}
 
 
 def _drop_stages(is_full: bool) -> list[Stage]:
-    longer = [Stage(DropPoints(steps=50), reach=Reach(0.25)), Stage(DropPatches(), reach=_WITHIN_HALF)]
+    longer = [Stage(DropPoints(steps=50), reach=Reach(0.25)), Stage(DropPatches(), reach=Reach(0.4))]
     return [Stage(DropPoints()), Stage(DropPatches(queries=100)), *longer * is_full]
 
 

@@ -1,7 +1,6 @@
 """Dense, batch normalisation and an activation: the unit that the papers' networks are made of."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import keras
@@ -88,7 +87,8 @@ class DenseBlock(keras.layers.Layer):
             return lambda inputs: self.activate(self.norm(ops.matmul(inputs, kernel) + bias, training=True))
         kernel, bias = self.lowered(kernel), self.lowered(bias)
         if suits_kernels(kernel) and self.activate is keras.activations.relu:
-            return partial(FrozenDense(kernel, bias), rectified=True, has_zeros=has_zeros)
+            frozen = FrozenDense(kernel, bias)
+            return lambda inputs: frozen(self.lowered(inputs), rectified=True, has_zeros=has_zeros)
         return lambda inputs: self.activate(ops.matmul(self.lowered(inputs), kernel) + bias)
 
     def lowered(self, values: Tensor) -> Tensor:

@@ -39,14 +39,14 @@ class FeatureMap:
 
     def by_point(self) -> Tensor:
         """The whole map, `[batch, points, channels]`."""
-        if self.frozen and len(self.offset.shape) == 1 and self.activation is keras.activations.relu:
+        if self.frozen and self._is_frozen_relu:
             return self.frozen(self.inputs, rectified=True)
         return self._multiplied_out(self.activation)
 
     def ranked(self) -> Tensor:
         """Each channel in descending order, `[batch, channels, points]`."""
-        is_frozen = self.frozen and len(self.offset.shape) == 1
-        sums = self.frozen(self.inputs) if self.frozen and is_frozen else self._multiplied_out(keras.activations.linear)
+        frozen = self.frozen if len(self.offset.shape) == 1 else None
+        sums = frozen(self.inputs) if frozen else self._multiplied_out(keras.activations.linear)
         return self.activation(selection.sort_descending(sums, self.temperature))
 
     def maximum(self) -> Tensor:
@@ -56,12 +56,17 @@ class FeatureMap:
         inputs, kernel = (ops.cast(own, "float32") for own in (self.inputs, self.kernel))
         if self.frozen or self.temperature is not None:
             frozen = self.frozen or FrozenDense(kernel, ops.zeros_like(kernel[0]))
-            return self._finish(frozen.highest_product(inputs, self.temperature)[..., None])[:, :, 0]
+            maxima = frozen.highest_product(inputs, self.temperature, rectified=self._is_frozen_relu)
+            return self._finish(maxima[..., None])[:, :, 0]
         return self._finish(_picked(inputs, kernel, lambda own: selection.fused_largest(own, kernel)))[:, :, 0]
 
     def median(self) -> Tensor:
         """Each channel's, `[batch, channels]`."""
         return ops.mean(self._select(selection.middle), axis=-1)
+
+    @property
+    def _is_frozen_relu(self) -> bool:
+        return bool(self.frozen) and len(self.offset.shape) == 1 and self.activation is keras.activations.relu
 
     def _multiplied_out(self, activation: Callable[[Tensor], Tensor]) -> Tensor:
         if len(self.offset.shape) > 1:

@@ -31,7 +31,7 @@ def fused_largest(inputs: Tensor, kernel: Tensor) -> Tensors:
         maxima, winners = (np.empty((len(inputs), channels, 1), dtype) for dtype in (np.float32, np.int32))
 
         def fill(own: slice) -> None:
-            maxima[own].flat, winners[own].flat = highest(inputs[own], panels, channels, np.zeros(()))[:2]
+            maxima[own].flat, winners[own].flat = highest(inputs[own], panels, np.zeros(channels), np.zeros(()))[:2]
 
         _by_cloud(fill, inputs)
         return maxima, winners

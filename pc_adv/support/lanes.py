@@ -162,12 +162,13 @@ def greatest(_: Any, values: Any) -> Any:
 @summing_part
 def falloff(distances: Lanes) -> Lanes:
     """`exp(-distances)` to within 1e-5, for `WIDTH` distances from 0 on."""
-    part, root = distances * filled(1 / 16), filled(1 / 24)
+    part, root = distances * filled(1 / 32), filled(1 / 24)
     for term in (1 / 6, 1 / 2, 1.0, 1.0):
         root = multiply_add(root, part, filled(term))
-    for _ in range(4):
+    root = filled(1) / root
+    for _ in range(5):
         root = root * root
-    return filled(1) / root
+    return root
 
 
 def _integers(lanes: Any) -> Any:

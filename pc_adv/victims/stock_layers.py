@@ -89,7 +89,9 @@ class _Pass:
         chain = self._chains.get(id(inputs), (None, None))[1]
         if chain and _is_maximum(layer, inputs.shape[1]):
             dense = self._dense_of(chain)
-            maxima = dense.highest_product(chain.inputs, present_temperature()) + dense.bias
+            maxima = (
+                dense.highest_product(chain.inputs, present_temperature(), rectified=chain.is_rectified) + dense.bias
+            )
             return ops.reshape(ops.relu(maxima) if chain.is_rectified else maxima, (-1, *outputs.shape[1:]))
         if not (chain := _extended(chain, layer, inputs)):
             return outputs

@@ -45,7 +45,8 @@ def test_a_linear_model_gets_its_exact_robustness_at_every_radius():
     assert (found.robust_accuracy, found.warnings) == (truly_robust(), [])
     assert [row["epsilon"] for row in found.curve[:6]] == pytest.approx([0, 0.05, 0.1, 0.2, 0.4, 0.8])
     assert [row["robust_accuracy"] for row in found.curve] == [truly_robust(row["epsilon"]) for row in found.curve]
-    assert [row["attacked"] for row in found.stages[:2]] == [60, 60 * truly_robust()]
+    shares_left = 1 - THREAT.epsilon * np.abs(SLOPE).sum() / np.abs(SIGNED)
+    assert [row["attacked"] for row in found.stages[:2]] == [60, np.sum((shares_left > 0) & (shares_left < 0.25))]
     assert [row["name"] for row in found.other_threats] == ["drop"]
     assert found.objections(0.1) == []
     assert "interval starts at" in found.objections(found.robust_accuracy - 0.01)[0]

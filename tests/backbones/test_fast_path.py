@@ -78,6 +78,7 @@ def test_the_compiled_smooth_pass_is_the_stock_one_but_for_tiny_shares(pooling, 
     np.testing.assert_allclose(ours[0], stock[0], atol=1e-4)
     errors = np.linalg.norm(ours[1][0] - stock[1][0], axis=(1, 2)) / np.linalg.norm(stock[1][0], axis=(1, 2))
     assert errors.max() < tolerance
+    assert np.mean(np.sign(ours[1][0]) == np.sign(stock[1][0])) > 0.97, "a sign step must move the far points too"
     assert np.linalg.norm(exact[1][0] - stock[1][0]) > 0.1 * np.linalg.norm(stock[1][0])
 
 

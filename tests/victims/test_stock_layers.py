@@ -8,7 +8,7 @@ from keras import layers, ops
 
 from pc_adv import Victim
 from pc_adv.attacks.access import Access
-from pc_adv.attacks.losses import log_odds
+from pc_adv.attacks.losses import ANY_CLASS, log_odds
 from tests.helpers import disturb, normal
 
 POINTS = 20
@@ -73,7 +73,9 @@ def logits_and_gradient(victim, surrogate=None):
     victim.scores(CLOUDS)
 
     def function(inputs, labels):
-        return Access(victim).gradient_function(log_odds, (POINTS, 3), surrogate=surrogate)(inputs, labels)
+        return Access(victim).gradient_function(log_odds, (POINTS, 3), surrogate=surrogate)(
+            inputs, labels, labels + ANY_CLASS, ops.zeros_like(inputs[:, 0, 0])
+        )
 
     return victim.passes.run_compiled(surrogate, function, CLOUDS, np.zeros(len(CLOUDS), "int32"))
 
