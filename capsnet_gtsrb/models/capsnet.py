@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import keras
@@ -87,7 +86,7 @@ class CapsuleNet(SignClassifier):
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Layer:
         """In an attack on a CPU, `call` without any work on zeros."""
         if training:
-            return partial(self, training=True)
+            return lambda images: self(images, training=True)
         primary, _, routed = self._attacked_layers()
         return lambda images: lengths(routed(primary(images)))
 

@@ -59,4 +59,4 @@ class Triage:
     @staticmethod
     def _leads(task: Task, logits: np.ndarray) -> np.ndarray:
         sign, classes = task.aim
-        return sign * np.asarray(margin(logits, classes))
+        return np.asarray(sign * margin(logits, classes))

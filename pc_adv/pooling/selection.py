@@ -31,7 +31,8 @@ def fused_largest(inputs: Tensor, kernel: Tensor) -> Tensors:
         maxima, winners = (np.empty((len(inputs), channels, 1), dtype) for dtype in (np.float32, np.int32))
 
         def fill(own: slice) -> None:
-            maxima[own].flat, winners[own].flat = highest(inputs[own], panels, np.zeros(channels), np.zeros(()))[:2]
+            values, points, *_ = highest(inputs[own], panels, np.zeros(channels), np.zeros(()))
+            maxima[own, :, 0], winners[own, :, 0] = values, points.reshape(values.shape)
 
         _by_cloud(fill, inputs)
         return maxima, winners

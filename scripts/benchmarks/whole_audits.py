@@ -41,7 +41,7 @@ def _in_stock_layers(ours: Any) -> keras.Model:
 def stock_audit(data: Data, model: str = "pointnet-max-at", limit: int = 100) -> None:
     """The `audit` command on a PointNet of stock Keras layers, from a cold start, beside Foolbox's PGD-200 alone."""
     _, ours, examples, threat = problem(model, data, limit)
-    victim, rows = pc_adv.Victim(_in_stock_layers(ours.model)), []
+    victim, rows = pc_adv.Victim(_in_stock_layers(ours.model)), list[Any]()
     with tempfile.TemporaryDirectory() as folder:
         victim.model.save(file := Path(folder, "stock.keras"))
         command = [sys.executable, "-m", "pc_adv", "audit", str(file), "--data", data, "--limit", str(limit)]
