@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 Job = Callable[[], Any]
+_SETTLING = 0.2  # Seconds. After a product, NumPy's threads keep spinning, and would slow the next job.
 
 
 def timed(job: Job) -> tuple[Any, float]:
@@ -21,7 +22,12 @@ def timed(job: Job) -> tuple[Any, float]:
 
 def best_seconds(jobs: Sequence[Job], rounds: int) -> list[float]:
     """Each job's shortest time, which leaves out compiling. They take turns, so a busy moment hits them all."""
-    return list(np.min([[timed(job)[1] for job in jobs] for _ in range(rounds)], axis=0))
+
+    def seconds_of(job: Job) -> float:
+        time.sleep(_SETTLING)
+        return timed(job)[1]
+
+    return list(np.min([list(map(seconds_of, jobs)) for _ in range(rounds)], axis=0))
 
 
 def peak_gigabytes() -> float:
