@@ -99,7 +99,9 @@ class PointCloudClassifier(CloudClassifier):
             pooled = layer(pooled)
 
     def call(self, points: Tensor, training: bool = False) -> Tensor:
-        hidden = self.global_features(points, training)
+        return self._head_on(self.global_features(points, training), training)
+
+    def _head_on(self, hidden: Tensor, training: bool) -> Tensor:
         for layer in self.head:
             hidden = layer(hidden, training=training)
         return self.output_layer(hidden)
@@ -113,6 +115,19 @@ class PointCloudClassifier(CloudClassifier):
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
         """`call` with batch normalisation folded, and the widest layer left to the pooling's own fast path."""
         return self._path_through(self._fast_pooling(shape[0], training), shape, training)
+
+    @property
+    def has_maximum(self) -> bool:
+        """Whether it pools features that each point has of its own by their maximum."""
+        return self.backbone == "pointnet" and self._fast_pooling_is("is_fused")
+
+    def before_maximum(self, points: Tensor) -> Tensor:
+        for layer in self.point_layers:
+            points = layer(points)
+        return points
+
+    def after_maximum(self, maxima: Tensor, shape: Sequence[int]) -> Tensor:
+        return self._head_on(maxima, training=False)
 
     def surrogate_paths(self) -> dict[str, SurrogatePath]:
         """A smooth backward pass, if the pooling selects or sorts points."""

@@ -36,6 +36,7 @@ class StockLayers:
 
     def __init__(self, model: keras.Layer) -> None:
         self._model = model
+        self.has_maximum = any(type(layer) in _MAXIMA for layer in nested_layers(model))
 
     @classmethod
     def of(cls, model: keras.Layer) -> Self | None:
@@ -54,19 +55,35 @@ class StockLayers:
         forward(ops.zeros((1, *shape)))  # This folds the weights, outside an attack's loop.
         return forward
 
+    def before_maximum(self, inputs: Tensor) -> Tensor:
+        """What the first maximum over the points takes, or the inputs if there is none."""
+        with (own := _Pass(inputs, {})).watching(self._model):
+            self._model(inputs, training=False)
+        return own.pooled[0] if own.pooled else inputs
+
+    def after_maximum(self, maxima: Tensor, shape: Sequence[int]) -> Tensor:
+        """The model's output with these in that maximum's place. Anything else that reads its inputs gets zeros."""
+        inputs = ops.zeros_like(maxima[:, :1, None]) + ops.zeros(shape)
+        with _Pass(inputs, {}, maxima).watching(self._model):
+            return self._model(inputs, training=False)
+
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
-        every = nested_layers(self._model)
-        widest = max(layer.kernel.shape[-1] for layer in every if _is_dense(layer))
+        widest = max(layer.kernel.shape[-1] for layer in nested_layers(self._model) if _is_dense(layer))
         # The plain pass too, since a piece of one cloud can send a `Conv1D` to oneDNN's slow reference kernel.
-        is_narrowed = not fast or any(type(layer) in _MAXIMA for layer in every)
+        is_narrowed = not fast or self.has_maximum
         return examples_in_cache(shape[0] * min(widest, _POOLED_WIDTH if is_narrowed else 1024))
 
 
 class _Pass:
-    """One forward pass."""
+    """One forward pass. Given `maxima`, those stand in for the first maximum over the points.
 
-    def __init__(self, inputs: Tensor, folded: dict[tuple[int, ...], FrozenDense]) -> None:
-        self._graph, self._folded = getattr(inputs, "graph", None), folded
+    Attributes:
+        pooled: What each such maximum has taken.
+    """
+
+    def __init__(self, inputs: Tensor, folded: dict[tuple[int, ...], FrozenDense], maxima: Tensor = None) -> None:
+        self._graph, self._folded, self._maxima = getattr(inputs, "graph", None), folded, maxima
+        self.pooled: list[Tensor] = []
         self._chains: dict[int, tuple[Tensor, _Chain]] = {}  # By a tensor's id. Keeping it keeps the id its own.
 
     @contextmanager
@@ -87,7 +104,11 @@ class _Pass:
         if not (is_ours and len(inputs.shape) == 3 and inputs.shape[1] and layer.compute_dtype == "float32"):
             return outputs
         chain = self._chains.get(id(inputs), (None, None))[1]
-        if chain and _is_maximum(layer, inputs.shape[1]):
+        if is_maximum := _is_maximum(layer, inputs.shape[1]):
+            self.pooled.append(inputs)
+            if self._maxima is not None and len(self.pooled) == 1:
+                return ops.reshape(self._maxima, (-1, *outputs.shape[1:]))
+        if chain and is_maximum:
             dense = self._dense_of(chain)
             maxima = (
                 dense.highest_product(chain.inputs, present_temperature(), rectified=chain.is_rectified) + dense.bias

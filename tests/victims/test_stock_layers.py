@@ -9,7 +9,8 @@ from keras import layers, ops
 from pc_adv import Victim
 from pc_adv.attacks.access import Access
 from pc_adv.attacks.losses import ANY_CLASS, log_odds
-from tests.helpers import disturb, normal
+from pc_adv.clouds.attacks.thinned import Thinned
+from tests.helpers import disturb, normal, small_classifier
 
 POINTS = 20
 CLOUDS = normal(5, POINTS, 3)
@@ -109,6 +110,23 @@ def test_its_smooth_pass_is_the_plain_one_but_for_tiny_shares():
     fast, plain = (logits_and_gradient(Victim(model, fast=fast), "smooth")[1] for fast in (True, False))
     exact = logits_and_gradient(Victim(model))[1]
     assert np.linalg.norm(fast - plain) < 0.01 * np.linalg.norm(plain) < 0.3 * np.linalg.norm(exact - plain)
+
+
+OURS = {"our max": small_classifier, "our deepsets": lambda: small_classifier(backbone="deepsets")}
+SHORT_CUTS = ("usual", "softmax", "norm after the relu", "bare norm", "leaky", "capped", "our max")
+
+
+@pytest.mark.parametrize("name", [*MODELS, *OURS])
+def test_thinned_clouds_get_their_own_logits_with_or_without_the_short_cut(name):
+    victim = Victim(disturb((OURS.get(name) or MODELS[name][0])()))
+    victim.scores(CLOUDS)
+    thinned, random = Thinned(Access(victim), CLOUDS, 6), np.random.default_rng(0)
+    for rows in (np.arange(5), np.array([1, 4])):
+        order = np.array([random.permutation(POINTS) for _ in rows])
+        kept = CLOUDS[rows[:, None], np.sort(order[:, 6:])]
+        expected = victim.logits(kept[:, np.arange(victim.spec.fixed_length or 14) % 14])
+        np.testing.assert_allclose(thinned.logits(rows, order[:, :6]), expected, atol=1e-4)
+    assert bool(thinned._highest) == (name in SHORT_CUTS)
 
 
 def test_it_follows_weights_that_change():

@@ -11,6 +11,7 @@ from pc_adv.attacks.losses import LossName, margin
 from pc_adv.attacks.pgd import PGD
 from pc_adv.attacks.tasks import Task
 from pc_adv.backend import Tensor
+from pc_adv.clouds.attacks.thinned import Thinned
 from pc_adv.clouds.threats.point_count import AddedPoints, DroppedPoints, is_present, saliency
 from pc_adv.support.errors import InputError
 from pc_adv.support.settings import Amount, Count, Positive
@@ -67,7 +68,7 @@ class DropPatches(Attack):
     def search(self, task: Task) -> np.ndarray:
         inputs, count, (sign, classes) = task.inputs, cast(DroppedPoints, task.threat).count, task.aim
         randoms, points = list(map(np.random.default_rng, task.seeds)), task.start().shape[1]
-        shown = np.arange(task.access.victim.spec.fixed_length or points - count) % (points - count)
+        thinned = Thinned(task.access, inputs, count)
         dropped = np.stack([random.permutation(points)[:count] for random in randoms])
         record, rows = np.full(len(inputs), -np.inf), np.arange(len(inputs))
 
@@ -77,8 +78,7 @@ class DropPatches(Attack):
         for number in range(self.queries):
             share = 0.05 ** max(0, 1.3 * number / self.queries - 0.3)
             tries = np.stack([_swapped(inputs[row, :, :3], dropped[row], share, randoms[row]) for row in rows])
-            kept = np.stack([np.delete(inputs[row], own, axis=0)[shown] for row, own in zip(rows, tries, strict=True)])
-            leads, wins = task.access.run_compiled(("lead", sign), judge, task.access.logits(kept), classes[rows])
+            leads, wins = task.access.run_compiled(("lead", sign), judge, thinned.logits(rows, tries), classes[rows])
             task.queries[rows] += 1
             is_better = ~(leads < record[rows])
             dropped[rows[is_better]], record[rows[is_better]] = tries[is_better], leads[is_better]
