@@ -227,7 +227,7 @@ class GradientAttack(Attack):
         """Here an aim is one of the likeliest wrong classes."""
         targets = np.full((1, len(task.labels)), ANY_CLASS, np.int32)
         if self.targets and task.targets is None:
-            scores = task.access.logits(task.inputs, fast=False)
+            scores = task.access.logits(task.inputs)
             scores[np.arange(len(scores)), task.labels] = -np.inf
             targets = np.argsort(-scores, axis=1, kind="stable")[:, :-1].T.astype(np.int32)[: self.targets]
             task.queries[:] += 1

@@ -10,7 +10,7 @@ from pc_adv.backend import Tensor
 from pc_adv.pooling.base import Pooling
 from pc_adv.pooling.dense_block import DenseBlock
 from pc_adv.pooling.feature_map import FastPooling, FeatureMap
-from pc_adv.pooling.ranks import resample_ranks, resampling_matrix, sort_channels
+from pc_adv.pooling.ranks import is_worth_folding, resample_ranks, resampling_matrix, sort_channels
 from pc_adv.support.errors import require_count
 
 
@@ -64,9 +64,9 @@ class DeepSymPooling(Pooling):
         return ops.reshape(hidden, (-1, features.shape[-1] * self.features))
 
     def fast_path(self, points: int, *, training: bool) -> FastPooling:
-        """On a smaller cloud the interpolation is folded into the first layer, so the cost falls with its size."""
-        ranks = min(points, self.points)
-        before = resampling_matrix(points, self.points, self.compute_dtype) if points < self.points else None
+        """Unless the cloud is far larger, the interpolation is folded into the first layer."""
+        ranks = points if is_worth_folding(points, self.points) else self.points
+        before = None if ranks == self.points else resampling_matrix(points, self.points, self.compute_dtype)
         layers = [self.blocks[0].fast_path(training=training, before=before, many_rows=True, has_zeros=False)]
         layers += [block.fast_path(training=training) for block in self.blocks[1:]]
 

@@ -8,7 +8,7 @@ from keras import ops
 from pc_adv.backend import Tensor
 from pc_adv.pooling.base import Pooling
 from pc_adv.pooling.feature_map import FastPooling
-from pc_adv.pooling.ranks import resample_ranks, resampling_matrix, sort_channels
+from pc_adv.pooling.ranks import is_worth_folding, resample_ranks, resampling_matrix, sort_channels
 from pc_adv.support.errors import require_count
 
 
@@ -37,7 +37,7 @@ class FSPooling(Pooling):
 
     def fast_path(self, points: int, *, training: bool) -> FastPooling:
         kernel = ops.convert_to_tensor(self.kernel)
-        if points < self.points:
+        if is_worth_folding(points, self.points):
             kernel = ops.matmul(kernel, ops.transpose(resampling_matrix(points, self.points, self.compute_dtype)))
         return lambda features: ops.sum(resample_ranks(features.ranked(), kernel.shape[1]) * kernel, axis=-1)
 

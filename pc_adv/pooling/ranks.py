@@ -25,6 +25,11 @@ def resample_ranks(ranked: Tensor, ranks: int) -> Tensor:
     return lower + weight * (upper - lower)
 
 
+def is_worth_folding(points: int, ranks: int) -> bool:
+    """Whether a few more inputs cost the following weights less than the interpolation would."""
+    return points != ranks and points <= 1.5 * ranks
+
+
 def resampling_matrix(points: int, ranks: int, dtype: str) -> Tensor:
     """`resample_ranks` as a `[points, ranks]` matrix, to be folded into the weights that follow it."""
     return resample_ranks(ops.eye(points, dtype=dtype), ranks)

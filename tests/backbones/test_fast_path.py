@@ -41,7 +41,7 @@ def test_every_backbone_and_pooling(backbone, pooling, training):
 
 
 @pytest.mark.parametrize("training", [False, True], ids=["attack", "training"])
-@pytest.mark.parametrize("points", [7, 29])
+@pytest.mark.parametrize("points", [7, 19, 29])
 @pytest.mark.parametrize(
     ("pooling", "options"),
     [
