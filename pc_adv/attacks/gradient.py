@@ -105,14 +105,14 @@ class GradientAttack(Attack):
 
     def search(self, task: Task) -> np.ndarray:
         access, threat, (sign, classes), aims = task.access, task.threat, task.aim, self._aims(task)
-        # The radius of our own balls is an input of the compiled loop, so that a curve over radii compiles once.
-        key = (self, sign, _with_radius(threat, 0.0))
+        # The radius of our own balls and the aims are inputs of the compiled loop, so it compiles once for all.
+        key = (replace(self, targets=0, restarts=1), sign, _with_radius(threat, 0.0))
         loop = partial(access.run_compiled, key, partial(self._best_iterate, access, threat, sign))
         best, record, rows = task.start(), np.full(len(classes), -np.inf), np.arange(len(classes))
         found, run, starts = task.start(), 0, self._starts(task)
         is_aimed = self.targets and task.targets is None
         hopeless = (task.hopeless if is_aimed and task.hopeless is not None else record).astype(np.float32)
-        while len(rows) and (aimed := self._next_aims(aims, run, rows, found)):
+        while len(rows) and (aimed := self._next_aims(task, aims, run, rows, found)):
             runs, each = np.repeat(np.arange(run, run + len(aimed)), len(rows)), np.tile(rows, len(aimed))
             radius, seeds = np.full(len(each), threat.epsilon, np.float32), task.seeds[each] ^ np.int32(runs[:, None])
             given = () if starts is None else (starts[runs // max(self.targets, 1) % len(starts), each],)
@@ -218,9 +218,11 @@ class GradientAttack(Attack):
     def _passes_a_step(self, access: Access) -> int:
         return self.draws or (_PASSES_IF_RANDOM if access.victim.abilities.is_random else 1)
 
-    def _next_aims(self, aims: Aims, run: int, rows: np.ndarray, found: np.ndarray) -> list[np.ndarray]:
+    def _next_aims(self, task: Task, aims: Aims, run: int, rows: np.ndarray, found: np.ndarray) -> list[np.ndarray]:
         """Those of as many runs as refill the batch. The outcome and the queries are those of one run after another."""
-        count = 1 if self.aims_by_last_run else max(1, _REFILLED_BATCH // len(rows))
+        runs_in_pieces = task.access.passes.piece_size(task.inputs.shape[1:], fast=True)
+        batch = _REFILLED_BATCH if runs_in_pieces else len(task.labels)  # The user may have chosen it to fit in memory.
+        count = 1 if self.aims_by_last_run else max(1, batch // len(rows))
         return [aim for number in range(run, run + count) if (aim := aims(number, rows, found)) is not None]
 
     def _aims(self, task: Task) -> Aims:

@@ -13,6 +13,7 @@ import pytest
 import torch
 from benchmarks.frameworks import in_pytorch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import capsnet_gtsrb
 import capsnet_gtsrb.cli
@@ -23,6 +24,7 @@ from pc_adv.attacks.access import Access
 from pc_adv.attacks.losses import log_odds
 from pc_adv.backend.smoothing import HOTTEST, shared_between_ranks
 from pc_adv.backend.torch_files import save_program
+from pc_adv.backend.torch_passes import differentiated
 from pc_adv.clouds.fitting import rotated
 from pc_adv.evaluation.inspection import inspect
 from tests.conftest import real_data
@@ -277,3 +279,13 @@ def test_a_model_that_wants_z_up_has_its_clouds_turned_about_z(modelnet10):
     assert moved[2] == 0 < 0.1 < moved[:2].min()
     with pytest.raises(InputError, match="not this model's vertical"):
         pc_adv.train(pointnet(), examples, examples, "paper")
+
+
+def test_a_backward_pass_spends_nothing_on_the_weights():
+    layers = nn.Conv1d(3, 8, 1), nn.ReLU(), nn.Flatten(), nn.Linear(40, 4)
+    module, clouds = nn.Sequential(*layers), np.ones((2, 3, 5), "float32")
+    with FlopCounterMode(display=False) as forward:
+        done = differentiated(module, None, lambda outputs: outputs, clouds, False, 0)
+    with FlopCounterMode(display=False) as backward:
+        done.pullback(np.ones_like(done.logits))
+    assert backward.get_total_flops() == forward.get_total_flops() == 2 * 2 * (5 * 3 * 8 + 40 * 4)
