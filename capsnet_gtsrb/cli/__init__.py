@@ -18,5 +18,4 @@ main = Program(
     example_shape=(32, 32, 3),
     groups={DataFlags: SignData, TrainingFlags: SignTraining},
     commands=[predict.predict, attack.attack, *COMMANDS, affine.affine, reproduce.reproduce, import_tf1],
-    prefers_onednn=True,
 ).main

@@ -24,7 +24,6 @@ class Program:
         example_shape: That of a small input.
         groups: For each abstract group of flags, this program's own.
         commands: Each is called as its function is.
-        prefers_onednn: Whether all its commands do, whoever wrote the model.
     """
 
     name: str
@@ -35,7 +34,6 @@ class Program:
     example_shape: tuple[int, ...]
     groups: Mapping[type, type]
     commands: Sequence[Callable[..., None]]
-    prefers_onednn: bool = False
 
     @property
     def api(self) -> Any:
@@ -48,8 +46,6 @@ class Program:
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Run the program on these arguments, or on the process's own."""
-        if self.prefers_onednn:
-            runner.prefer_onednn()
         app = runner.make_app(self.description)
         for function in self.commands:
             app.command(function.__name__.strip("_").replace("_", "-"))(self._flattened(function))

@@ -69,7 +69,7 @@ def _message_for(error: Exception) -> str | None:
 def prefer_onednn() -> None:
     """Before `start_backend`, turn on oneDNN, which TensorFlow leaves off on some x86 processors that gain from it.
 
-    It is not for other people's cloud models: with AVX2, a `Conv1D` on a batch of one cloud becomes 500 times slower.
+    It is only for models without convolutions: with AVX2, one on a batch of one example becomes 100 times slower.
     """
     if platform.machine().lower() in ("x86_64", "amd64"):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -109,7 +109,7 @@ def train(
             f"{recipe} is an input of this command, which would replace it. "
             f"Choose another --out, or give --recipe {out / SETTINGS_FILE}."
         )
-    if not start:
+    if program.kind == "clouds" and not start:
         runner.prefer_onednn()
     runner.start_backend()
     from pc_adv import backend

@@ -1,5 +1,4 @@
 import json
-import os
 from functools import partial
 
 import keras
@@ -7,7 +6,6 @@ import matplotlib.image
 import numpy as np
 import pytest
 
-import capsnet_gtsrb.cli
 import pc_adv
 from pc_adv import cli
 from tests.helpers import SCRIPTS, linear_model, normal, process
@@ -204,12 +202,3 @@ def test_bad_input_gives_one_line_and_status_2(command, trained_run, chair, arra
     assert printed.out == ""
     assert len(printed.err.splitlines()) == 1
     assert message in printed.err
-
-
-@pytest.mark.parametrize("chosen", [None, "0"])
-def test_the_sign_commands_turn_onednn_on_unless_the_user_has_chosen(chosen, monkeypatch):
-    monkeypatch.setattr(os, "environ", {} if chosen is None else {"TF_ENABLE_ONEDNN_OPTS": chosen})
-    monkeypatch.setattr("platform.machine", lambda: "x86_64")
-    with pytest.raises(SystemExit):
-        capsnet_gtsrb.cli.main(["--version"])
-    assert os.environ == {"TF_ENABLE_ONEDNN_OPTS": chosen or "1"}
