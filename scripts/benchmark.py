@@ -2,7 +2,6 @@
 
 from pc_adv.commands import runner
 
-runner.prefer_onednn()  # It halves the time of Foolbox and ART.
 runner.start_backend(tensorflow_only=True)
 
 from benchmarks import audits, frameworks, speed, whole_audits  # noqa: E402

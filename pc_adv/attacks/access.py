@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from pc_adv import backend
-from pc_adv.attacks.losses import Loss, log_odds
+from pc_adv.attacks.losses import Loss, log_odds, margin
 from pc_adv.backend import Tensor, Tensors
 from pc_adv.backend.host_passes import relaxed
 from pc_adv.backend.precision import computing_in
@@ -40,14 +40,15 @@ class Access:
             return 0.1
         return 0.05 if self.passes.abilities.is_random else 1e-3 if self.precision == "float32" else 0.02
 
-    def is_won(self, lead: Tensor, logits: Tensor) -> Tensor:
-        """Whether a search may stop: it is clearly ahead, or has left the model with no answer.
+    def standing(self, sign: int, logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+        """How far ahead a search with this aim is, and whether it may stop: clearly so, or with no answer left.
 
         On a random model no lead is clear, since the vote that judges the attack may well overturn it.
         """
+        lead = sign * margin(logits, classes)
         highest, share = ops.max(logits, axis=-1), np.inf if self.passes.abilities.is_random else self.clear_margin
         unanswered = ops.logical_or(ops.any(ops.isnan(logits), axis=-1), highest == np.inf)
-        return ops.logical_or(lead > share * (highest - ops.min(logits, axis=-1)), unanswered)
+        return lead, ops.logical_or(lead > share * (highest - ops.min(logits, axis=-1)), unanswered)
 
     def run_compiled(self, key: Hashable, function: Callable[..., Any], *arrays: np.ndarray) -> Any:
         """Run `function` on a batch. It is compiled once for this `key`, this attacker and these shapes."""
@@ -82,10 +83,9 @@ class Access:
     def traced_logits(self, inputs: Tensor) -> Tensor:
         """The same inside compiled code, where they have no gradient."""
         if not (model := self.passes.fast_path):
-            return self.passes.plain_logits(inputs)
-        shape = inputs.shape[1:]
-        forward, size = model.fast_path(shape, training=False), self.passes.piece_size(shape, fast=True)
-        return backend.map_pieces(lambda piece: (self.passes.fast_logits(forward(piece)),), [inputs], size)[0]
+            return self.passes.in_pieces(self.passes.plain_logits, inputs)
+        forward = model.fast_path(inputs.shape[1:], training=False)
+        return self.passes.in_pieces(lambda piece: self.passes.fast_logits(forward(piece)), inputs, fast=True)
 
     def gradient_function(
         self, loss: Loss, shape: Sequence[int], *, surrogate: str | None = None, straight_through: bool = False

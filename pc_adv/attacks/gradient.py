@@ -14,7 +14,7 @@ from keras import ops
 from pc_adv import backend
 from pc_adv.attacks.access import Access
 from pc_adv.attacks.base import Attack
-from pc_adv.attacks.losses import ANY_CLASS, LOSSES, Loss, LossName, divergence, margin
+from pc_adv.attacks.losses import ANY_CLASS, LOSSES, Loss, LossName, divergence
 from pc_adv.attacks.tasks import Task
 from pc_adv.backend import Tensor, Tensors
 from pc_adv.backend.static_shapes import by_row
@@ -174,8 +174,7 @@ class GradientAttack(Attack):
         def advance(best: Tensor, record: Tensor, passes: Tensor, _: Tensor, *rest: Tensor) -> Tensors:
             *state, clean, classes, aims, _ = rest
             logits, *following = step(state, passes, clean, classes, aims)
-            lead = sign * margin(logits, classes)
-            fooled = access.is_won(lead, logits)
+            lead, fooled = access.standing(sign, logits, classes)
             closer = ops.logical_or(lead > record, fooled)
             best = ops.where(by_row(closer, best), state[0], best)
             return best, ops.where(closer, lead, record), passes + 1, fooled, *following

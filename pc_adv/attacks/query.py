@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from pc_adv.attacks.base import Attack
-from pc_adv.attacks.losses import LOSSES, LossName, margin
+from pc_adv.attacks.losses import LOSSES, LossName
 from pc_adv.attacks.tasks import Task
 from pc_adv.backend import Tensor, Tensors
 from pc_adv.support.settings import Count
@@ -91,8 +91,7 @@ class QueryAttack(Attack):
             return parameters, access.applied(threat, clean, parameters)
 
         def judge(logits: Tensor, classes: Tensor) -> Tensors:
-            lead = sign * margin(logits, classes)
-            return sign * LOSSES[self.loss](logits, classes), lead, access.is_won(lead, logits)
+            return sign * LOSSES[self.loss](logits, classes), *access.standing(sign, logits, classes)
 
         def logits_of(inputs: np.ndarray, fast: bool) -> np.ndarray:
             starts = range(0, len(inputs), batch_size)

@@ -108,9 +108,11 @@ def attack_in_turn(
     task = replace(task, hopeless=triage.hopeless) if triage else task
     for number, (attack, stream, reach) in enumerate(zip_longest(attacks, streams, reaches)):
         attack.check(task)
-        is_open = (broken_by == UNBROKEN) & ~(task.is_reached(clean) | proven)
-        waiting, started = np.flatnonzero(is_open), time.perf_counter()
-        for rows in triage.waves(waiting, reach) if triage and reach else [waiting] * is_open.any().item():
+        waiting = np.flatnonzero((broken_by == UNBROKEN) & ~(task.is_reached(clean) | proven))
+        if not len(waiting):
+            continue
+        started = time.perf_counter()
+        for rows in triage.waves(waiting, reach) if triage and reach else [waiting]:
             own = replace(task.rows(rows), seeds=task.seeds[rows] ^ np.int32(stream or 0))
             found = _allowed(attack, own, attack.search(replace(own, inputs=own.inputs.copy())))
             answers = task.threat.classify(victim.predictions, changed := own.apply(found), victim.spec.shape)

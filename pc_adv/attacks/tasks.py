@@ -61,8 +61,12 @@ class Task:
     def margins(self, parameters: np.ndarray) -> np.ndarray:
         """How far ahead the attacker is after projecting these, in logits, `[batch]`. Above 0 the goal is reached."""
         self.queries[:] += 1
+        return self.leads(self.access.logits(self.apply(self.project(parameters)), fast=False))
+
+    def leads(self, logits: np.ndarray) -> np.ndarray:
+        """The same, from the examples' logits."""
         sign, classes = self.aim
-        return np.array(sign * margin(self.access.logits(self.apply(self.project(parameters)), fast=False), classes))
+        return np.array(sign * margin(logits, classes))
 
     def gradient(self, parameters: np.ndarray, *, straight_through: bool = False) -> np.ndarray:
         """The direction in which allowed parameters come nearer to the goal: the cross-entropy's gradient."""

@@ -39,8 +39,9 @@ class _Through(Access):
         super().__init__(surrogate.victim, surrogate.bridge)
         self.clip, self._key = bounded.clip, (*self._key, surrogate)
 
-    def is_won(self, lead: Tensor, logits: Tensor) -> Tensor:
-        return ops.greater(lead, np.inf)
+    def standing(self, sign: int, logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+        lead, _ = super().standing(sign, logits, classes)
+        return lead, ops.greater(lead, np.inf)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pc_adv.attacks.losses import margin
 from pc_adv.attacks.tasks import Task
 
 
@@ -31,13 +30,13 @@ class Triage:
 
     def __init__(self, task: Task) -> None:
         self._task, self.left = task, np.ones(len(task.labels))
-        self._clean = self._leads(task, task.access.logits(task.inputs))
+        self._clean = task.leads(task.access.logits(task.inputs))
         self.hopeless = np.where(self._clean < 0, self._clean / 2, -np.inf)
 
     def note(self, rows: np.ndarray, changed: np.ndarray) -> None:
         """Take in an attack's inputs for these examples."""
         own = self._task.rows(rows)
-        leads = self._leads(own, own.threat.classify(own.access.logits, changed, own.access.victim.spec.shape))
+        leads = own.leads(own.threat.classify(own.access.logits, changed, own.access.victim.spec.shape))
         with np.errstate(all="ignore"):  # A margin that says nothing must not excuse its example from any attack.
             shares = np.nan_to_num(leads / self._clean[rows], posinf=0, neginf=0)
         self.left[rows] = np.minimum(self.left[rows], np.where(self._clean[rows] < 0, shares.clip(0), 0))
@@ -55,8 +54,3 @@ class Triage:
             yield np.sort(rows[done:end])
             done, after = end, self.left[rows[:end]]
             end = max(np.sum(before <= np.max(before[:end] - after)), 2 * done * (after[-1] == 0))
-
-    @staticmethod
-    def _leads(task: Task, logits: np.ndarray) -> np.ndarray:
-        sign, classes = task.aim
-        return np.asarray(sign * margin(logits, classes))

@@ -14,6 +14,7 @@ from pc_adv.backend.smoothing import temperature_at
 from pc_adv.pooling.base import Pooling
 from pc_adv.pooling.dense_block import DenseBlock
 from pc_adv.pooling.feature_map import FastPooling
+from pc_adv.pooling.ranks import sorting_by_numpy
 from pc_adv.pooling.registry import describe_pooling, make_pooling
 from pc_adv.support.errors import InputError, require_choice
 from pc_adv.victims.abilities import SurrogatePath, has_fast_path
@@ -108,9 +109,12 @@ class PointCloudClassifier(CloudClassifier):
 
     def global_features(self, points: Tensor, training: bool = False) -> Tensor:
         """The pooling's output, `[batch, features]`."""
-        for layer in (*self.point_layers, self.pooling):
-            points = layer(points, training=training)
-        return points
+        return self.pooling(self.before_maximum(points, training), training=training)
+
+    def exact_path(self, points: Tensor) -> Tensor:
+        """`call` at inference, bit for bit."""
+        with sorting_by_numpy():
+            return self(points, training=False)
 
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
         """`call` with batch normalisation folded, and the widest layer left to the pooling's own fast path."""
@@ -121,9 +125,10 @@ class PointCloudClassifier(CloudClassifier):
         """Whether it pools features that each point has of its own by their maximum."""
         return self.backbone == "pointnet" and self._fast_pooling_is("is_fused")
 
-    def before_maximum(self, points: Tensor) -> Tensor:
+    def before_maximum(self, points: Tensor, training: bool = False) -> Tensor:
+        """What the pooling takes, `[batch, points, channels]`."""
         for layer in self.point_layers:
-            points = layer(points)
+            points = layer(points, training=training)
         return points
 
     def after_maximum(self, maxima: Tensor, shape: Sequence[int]) -> Tensor:

@@ -93,9 +93,7 @@ def call_numpy(
     return cast(Tensors, jax.pure_callback(on_host, specs, *inputs))
 
 
-def map_pieces(
-    function: Callable[..., Tensors], arrays: Sequence[Tensor], size: int | None, *, shrink: bool = True
-) -> Tensors:
+def map_pieces(function: Callable[..., Tensors], arrays: Sequence[Tensor], size: int | None) -> Tensors:
     return function(*arrays)
 
 

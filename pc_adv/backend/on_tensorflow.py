@@ -14,6 +14,7 @@ from pc_adv.backend.static_shapes import Tensor, Tensors
 from pc_adv.backend.tf_activations import before_activation as before_activation
 from pc_adv.backend.tf_activations import inlined as inlined
 from pc_adv.backend.tf_activations import last_activation as last_activation
+from pc_adv.backend.tf_operations import operation_types
 from pc_adv.backend.tf_relaxation import pools_by_maximum as pools_by_maximum
 from pc_adv.backend.tf_relaxation import relaxed as relaxed
 from pc_adv.backend.tf_replicas import Replicas as Replicas
@@ -21,6 +22,8 @@ from pc_adv.backend.tf_replicas import StepTrainer as StepTrainer
 from pc_adv.backend.tf_replicas import compiles_training as compiles_training
 from pc_adv.backend.tf_replicas import distribution_scope as distribution_scope
 from pc_adv.support import processor
+
+_CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}  # A `Conv1D` is traced as the first.
 
 
 def versions() -> dict[str, str]:
@@ -122,24 +125,25 @@ def call_numpy(
     return tuple(map(tf.ensure_shape, tf.nest.flatten(results), shapes))
 
 
-def map_pieces(
-    function: Callable[..., Tensors], arrays: Sequence[Tensor], size: int | None, *, shrink: bool = True
-) -> Tensors:
+def map_pieces(function: Callable[..., Tensors], arrays: Sequence[Tensor], size: int | None) -> Tensors:
     """Apply `function` to at most `size` rows of the arrays at a time, one piece for each core, and join the results.
 
-    With `size` None the batch stays whole. With `shrink` the pieces are smaller if that gives each core as many.
-    Results are not meant to be differentiated.
+    With `size` None the batch stays whole. Results are not meant to be differentiated.
     """
-    if size is None:
+    if size is None and not tuned_for_cpu():
         return function(*arrays)
+    traced = tf.function(function, autograph=False).get_concrete_function(*_batch_specs(arrays))
+    convolves = bool(operation_types(traced) & _CONVOLUTIONS)
+    on_piece = _never_alone(traced) if convolves else traced
+    if size is None:
+        return tuple(on_piece(*arrays))
     processor.keep_freed_memory()
-    on_piece = tf.function(function, autograph=False).get_concrete_function(*_batch_specs(arrays))
     rows, cores = tf.shape(arrays[0])[0], processor.core_count()
-    size = -(-rows // (-(-rows // (size * cores)) * cores)) if shrink else size
+    size = tf.maximum(-(-rows // (-(-rows // (size * cores)) * cores)), 1 + convolves)  # As many for each core.
     count = -(-rows // size)
     stores = [
         tf.TensorArray(output.dtype, size=count, infer_shape=False, element_shape=(None, *output.shape[1:]))
-        for output in on_piece.structured_outputs
+        for output in traced.structured_outputs
     ]
 
     def run_piece(number: Tensor, stores: list[tf.TensorArray]) -> tuple[Tensor, list[tf.TensorArray]]:
@@ -148,6 +152,17 @@ def map_pieces(
 
     _, stores = tf.while_loop(lambda number, _: number < count, run_piece, (0, stores), parallel_iterations=cores)
     return tuple(store.concat() for store in stores)
+
+
+def _never_alone(function: Callable[..., Tensors]) -> Callable[..., Tensors]:
+    """`function` with a lone row doubled. With AVX2, oneDNN convolves a batch of one 400 times more slowly than two."""
+
+    def doubled(*arrays: Tensor) -> Tensors:
+        rows = tf.shape(arrays[0])[0]
+        taken = tf.minimum(tf.range(tf.maximum(rows, 2)), rows - 1)
+        return tuple(result[:rows] for result in function(*(tf.gather(array, taken) for array in arrays)))
+
+    return doubled
 
 
 def update_rows(function: Callable[..., Tensors], active: Tensor, state: Tensors, fixed: Tensors) -> Tensors:

@@ -14,6 +14,7 @@ from tensorflow.python.framework.ops import gradient_registry
 
 from pc_adv.backend.smoothing import shares_near, temperature_at
 from pc_adv.backend.static_shapes import Tensor
+from pc_adv.backend.tf_operations import operation_types
 
 _ROUNDINGS = ("Round", "Rint", "Floor", "Ceil", "Sign")
 _active: list[tuple[str, ...]] = [()]
@@ -44,9 +45,7 @@ def relaxed(*, straight_through: bool, progress: Tensor | None) -> Iterator[None
 def pools_by_maximum(forward: Callable[[Tensor], Tensor], like: np.ndarray) -> bool:
     """Whether `relaxed` would find a maximum to smooth in this forward pass, or in a function that it calls."""
     specs = tf.TensorSpec((None, *like.shape[1:]), like.dtype)
-    graph = tf.function(forward, autograph=False).get_concrete_function(specs).graph.as_graph_def()
-    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-    return any(node.op == "Max" for node in nodes)
+    return "Max" in operation_types(tf.function(forward, autograph=False).get_concrete_function(specs))
 
 
 def _smooth_maximum(exact: Callable[..., Any], progress: Tensor) -> Callable[..., Any]:

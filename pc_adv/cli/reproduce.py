@@ -20,8 +20,6 @@ def reproduce(job: Job, imports: options.Imports = None, as_json: options.Json =
     if job.estimate + job.redraw + job.overwrite > 1:
         raise InputError("Give only one of --estimate, --redraw and --overwrite.")
     check_batch(USUAL_BATCH, job.points)
-    if not job.model:
-        runner.prefer_onednn()
     runner.start_backend()
     from pc_adv.backend.environment import announce_device
     from pc_adv.experiments import catalogue

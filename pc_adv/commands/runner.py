@@ -66,15 +66,6 @@ def _message_for(error: Exception) -> str | None:
     return str(error) if isinstance(error, InputError) else None
 
 
-def prefer_onednn() -> None:
-    """Before `start_backend`, turn on oneDNN, which TensorFlow leaves off on some x86 processors that gain from it.
-
-    It is only for models without convolutions: with AVX2, one on a batch of one example becomes 100 times slower.
-    """
-    if platform.machine().lower() in ("x86_64", "amd64"):
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-
-
 def start_backend(*, tensorflow_only: bool = False) -> None:
     """Import TensorFlow, or JAX if KERAS_BACKEND names it, without its start-up chatter.
 
@@ -84,6 +75,8 @@ def start_backend(*, tensorflow_only: bool = False) -> None:
         os.environ["KERAS_BACKEND"] = "tensorflow"
     for name, value in _MEMORY_AS_NEEDED.items():
         os.environ.setdefault(name, value)
+    if platform.machine().lower() in ("x86_64", "amd64"):  # TensorFlow leaves it off on some of these that gain.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0" or "keras" in sys.modules:
         return
     # Importing and tracing make objects by the million, which the collector would walk again and again.

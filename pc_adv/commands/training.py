@@ -109,8 +109,6 @@ def train(
             f"{recipe} is an input of this command, which would replace it. "
             f"Choose another --out, or give --recipe {out / SETTINGS_FILE}."
         )
-    if program.kind == "clouds" and not start:
-        runner.prefer_onednn()
     runner.start_backend()
     from pc_adv import backend
     from pc_adv.training.cards import summary_of

@@ -1,14 +1,34 @@
-"""Sorting each channel, and moving between point counts, in stock operations."""
+"""Sorting each channel, and moving between point counts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 from keras import ops
 
+from pc_adv import backend
 from pc_adv.backend import Tensor
+
+_by_numpy = ContextVar("by_numpy", default=False)
+
+
+@contextmanager
+def sorting_by_numpy() -> Iterator[None]:
+    """On a CPU, `sort_channels` gives the same values ten times as fast, but no gradient and nothing to export."""
+    token = _by_numpy.set(backend.tuned_for_cpu())
+    try:
+        yield
+    finally:
+        _by_numpy.reset(token)
 
 
 def sort_channels(features: Tensor) -> Tensor:
     """`[batch, points, channels]` to `[batch, channels, points]`, each channel descending (Equation 9)."""
-    return ops.top_k(ops.transpose(features, (0, 2, 1)), ops.shape(features)[1])[0]
+    channels = ops.transpose(features, (0, 2, 1))
+    if _by_numpy.get() and channels.dtype == "float32":
+        return -backend.call_numpy(np.sort, [-channels], [(channels.shape, "float32")])[0]
+    return ops.top_k(channels, ops.shape(features)[1])[0]
 
 
 def resample_ranks(ranked: Tensor, ranks: int) -> Tensor:

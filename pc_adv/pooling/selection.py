@@ -13,6 +13,7 @@ from pc_adv.backend import Tensor, Tensors
 from pc_adv.backend.frozen import in_panels
 from pc_adv.backend.pieces import examples_in_cache
 from pc_adv.backend.smoothing import shared_between_ranks
+from pc_adv.pooling.ranks import sort_channels
 from pc_adv.support.processor import in_threads
 
 
@@ -115,7 +116,7 @@ def sort_descending(values: Tensor, temperature: Tensor | None = None) -> Tensor
 
     if _suits_keys(values):
         return ops.cast(backend.with_gradient(on_host)(ops.cast(values, "float32")), values.dtype)
-    ranked = ops.top_k(ops.transpose(values, (0, 2, 1)), points)[0]
+    ranked = sort_channels(values)
     if temperature is None:
         return ranked
 

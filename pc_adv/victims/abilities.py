@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -27,6 +27,18 @@ class HasFastPath(Protocol):
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         """How many examples of this shape stay in cache together in `call` or the `fast` path; None for all."""
+
+
+@runtime_checkable
+class SplitsAtMaximum(Protocol):
+    """A fast path that can also run the parts before and after a maximum over the points alone, if it has one."""
+
+    @property
+    def has_maximum(self) -> bool: ...
+
+    def before_maximum(self, inputs: Tensor, /) -> Tensor: ...
+
+    def after_maximum(self, maxima: Tensor, shape: Sequence[int]) -> Tensor: ...
 
 
 def has_fast_path(layer: object) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import keras
@@ -62,7 +63,7 @@ class Passes:
             scores = self.scores(inputs)
             if not self.activation:
                 return np.array(self.outputs.as_logits(scores))
-        return cast(np.ndarray, self.run_compiled("logits", lambda batch: (self.plain_logits(batch),), inputs)[0])
+        return self._run_in_pieces("logits", self.plain_logits, inputs)
 
     def detect_randomness(self, inputs: np.ndarray) -> float:
         """How far two passes over a batch differ, as a share of the logits' spread. The abilities remember it."""
@@ -71,9 +72,11 @@ class Passes:
         self.abilities = replace(self.abilities, is_random=self.abilities.is_random or difference > 1e-4)
         return difference
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """The chosen output inside compiled code, as float32 `[batch, outputs]`."""
+    def forward(self, inputs: Tensor, path: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """The chosen output inside compiled code, as float32 `[batch, outputs]`, perhaps by another `path`."""
         try:
+            if path:
+                return _as_rows(self.outputs.chosen(path(inputs)))
             return _as_rows((self.twin.forward if self.twin else self._host or self._chosen_output)(inputs))
         except InputError:
             raise
@@ -111,6 +114,11 @@ class Passes:
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         return self.abilities.fast_path.piece_size(shape, fast=fast) if self.abilities.fast_path else None
+
+    def in_pieces(self, forward: Callable[[Tensor], Tensor], inputs: Tensor, *, fast: bool = False) -> Tensor:
+        """A plain or a `fast` pass inside compiled code, where it has no gradient."""
+        size = self.piece_size(inputs.shape[1:], fast=fast)
+        return backend.map_pieces(lambda piece: (forward(piece),), [inputs], size)[0]
 
     def run_compiled(self, key: Hashable, function: Callable[..., Any], *arrays: np.ndarray) -> Any:
         """Run `function` on a batch, compiling it the first time that `key` and these example shapes meet."""
@@ -166,14 +174,11 @@ class Passes:
         return self.outputs.chosen(self.adapter.scores(inputs))
 
     def _compiled_output(self, inputs: np.ndarray) -> np.ndarray:
-        forward = self.abilities.exact_path or self.forward
-
-        def function(batch: Tensor) -> backend.Tensors:
-            size, is_ours = self.piece_size(batch.shape[1:]), self.abilities.is_ours
-            return backend.map_pieces(lambda piece: (forward(piece),), [batch], size, shrink=is_ours)
-
         with backend.full_precision():
-            return cast(np.ndarray, self.run_compiled("scores", function, inputs)[0])
+            return self._run_in_pieces("scores", partial(self.forward, path=self.abilities.exact_path), inputs)
+
+    def _run_in_pieces(self, key: str, forward: Callable[[Tensor], Tensor], inputs: np.ndarray) -> np.ndarray:
+        return cast(np.ndarray, self.run_compiled(key, partial(self.in_pieces, forward), inputs))
 
 
 def _as_logits(before_activation: Tensor) -> Tensor:

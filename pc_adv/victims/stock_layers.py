@@ -69,9 +69,7 @@ class StockLayers:
 
     def piece_size(self, shape: Sequence[int], *, fast: bool = False) -> int | None:
         widest = max(layer.kernel.shape[-1] for layer in nested_layers(self._model) if _is_dense(layer))
-        # The plain pass too, since a piece of one cloud can send a `Conv1D` to oneDNN's slow reference kernel.
-        is_narrowed = not fast or self.has_maximum
-        return examples_in_cache(shape[0] * min(widest, _POOLED_WIDTH if is_narrowed else 1024))
+        return examples_in_cache(shape[0] * min(widest, _POOLED_WIDTH if fast and self.has_maximum else 1024))
 
 
 class _Pass:

@@ -46,8 +46,7 @@ def stock_audit(data: Data, model: str = "pointnet-max-at", limit: int = 100) ->
         victim.model.save(file := Path(folder, "stock.keras"))
         command = [sys.executable, "-m", "pc_adv", "audit", str(file), "--data", data, "--limit", str(limit)]
         command += ["--epsilon", str(threat.epsilon), "--out", str(out := Path(folder, "audit"))]
-        as_installed = {name: value for name, value in os.environ.items() if name != "TF_ENABLE_ONEDNN_OPTS"}
-        as_installed["NUMBA_CACHE_DIR"] = str(Path(folder, "kernels"))  # None is compiled yet.
+        as_installed = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, "kernels"))}  # None is compiled yet.
         _, seconds = timed(partial(subprocess.run, command, env=as_installed, check=True))
         rows.append(["Our standard audit, with start-up", f"{pc_adv.Audit.load(out).robust_accuracy:.1%}", seconds])
 

@@ -40,6 +40,13 @@ def test_every_backbone_and_pooling(backbone, pooling, training):
     assert_paths_agree(disturb(small_classifier(pooling=pooling, backbone=backbone)), 16, training)
 
 
+@pytest.mark.parametrize("pooling", ["median", "fspool", "deepsym"])
+def test_the_pass_that_judges_has_the_very_bits_of_the_stock_sort(pooling):
+    model, clouds = disturb(small_classifier(pooling=pooling)), normal(5, 19, 3)
+    clouds[:, 3] = clouds[:, 4]
+    np.testing.assert_array_equal(model.exact_path(keras.ops.array(clouds)), model(clouds))
+
+
 @pytest.mark.parametrize("training", [False, True], ids=["attack", "training"])
 @pytest.mark.parametrize("points", [7, 19, 29])
 @pytest.mark.parametrize(

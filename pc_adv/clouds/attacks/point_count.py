@@ -1,13 +1,14 @@
 """Attacks that drop points, or add them near the surface."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
 from keras import ops
 
 from pc_adv.attacks.base import Attack
-from pc_adv.attacks.losses import LossName, margin
+from pc_adv.attacks.losses import LossName
 from pc_adv.attacks.pgd import PGD
 from pc_adv.attacks.tasks import Task
 from pc_adv.backend import Tensor
@@ -71,10 +72,7 @@ class DropPatches(Attack):
         thinned = Thinned(task.access, inputs, count)
         dropped = np.stack([random.permutation(points)[:count] for random in randoms])
         record, rows = np.full(len(inputs), -np.inf), np.arange(len(inputs))
-
-        def judge(logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-            return (lead := sign * margin(logits, classes)), task.access.is_won(lead, logits)
-
+        judge = partial(task.access.standing, sign)
         for number in range(self.queries):
             share = 0.05 ** max(0, 1.3 * number / self.queries - 0.3)
             tries = np.stack([_swapped(inputs[row, :, :3], dropped[row], share, randoms[row]) for row in rows])

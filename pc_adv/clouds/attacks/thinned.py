@@ -6,6 +6,7 @@ import numpy as np
 
 from pc_adv.attacks.access import Access
 from pc_adv.backend import Tensor, Tensors
+from pc_adv.victims.abilities import SplitsAtMaximum
 
 _AGREEMENT = 1e-5  # Of the logits' spread.
 
@@ -13,13 +14,13 @@ _AGREEMENT = 1e-5  # Of the logits' spread.
 class Thinned:
     """Where a maximum pools each point's own features, those are computed once, and a query runs only the head.
 
-    A fast path offers that by `has_maximum`, `before_maximum` and `after_maximum`. The short cut is kept
-    only if its first answer is the whole model's.
+    The short cut is kept only if its first answers are the whole model's.
     """
 
     def __init__(self, access: Access, clouds: np.ndarray, count: int) -> None:
         self._access, self._clouds, self._count = access, clouds, count
-        self._model: Any = access.passes.fast_path
+        model = access.passes.fast_path
+        self._model: Any = model if isinstance(model, SplitsAtMaximum) and model.has_maximum else None
         self._highest: list[tuple[np.ndarray, np.ndarray]] = []
 
     def logits(self, rows: np.ndarray, dropped: np.ndarray) -> np.ndarray:
@@ -30,10 +31,12 @@ class Thinned:
         shown = np.arange(self._access.victim.spec.fixed_length or kept) % kept
         clouds = [np.delete(self._clouds[row], own, axis=0)[shown] for row, own in zip(rows, dropped, strict=True)]
         logits = self._access.logits(np.stack(clouds))
-        if getattr(self._model, "has_maximum", False):
-            self._highest = list(map(self._highest_of, self._clouds))
-            if not np.abs(self._from_maxima(rows, dropped) - logits).max() <= _AGREEMENT * np.ptp(logits):
+        for count in (1, len(rows)) if self._model else ():  # One cloud is enough to show a T-Net.
+            self._highest += map(self._highest_of, self._clouds[len(self._highest) : count])
+            errors = self._from_maxima(rows[:count], dropped[:count]) - logits[:count]
+            if not np.abs(errors).max() <= _AGREEMENT * np.ptp(logits):
                 self._model, self._highest = None, []
+                break
         return logits
 
     def _highest_of(self, cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
