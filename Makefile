@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The install compiles nothing, so without a cache every process would compile TensorFlow's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test test-all lint docs benchmark
+.PHONY: demo install test test-all lint docs leaderboard benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/train_at.py
@@ -26,6 +26,9 @@ lint: $(VENV)/.installed
 
 docs: $(VENV)/.installed
 	$(BIN)/mkdocs build --strict
+
+leaderboard: $(VENV)/.installed
+	$(BIN)/pc-adv leaderboard check docs/records/leaderboard
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python scripts/benchmark.py speed

@@ -45,6 +45,7 @@ nav:
       - audit.md
       - threats.md
       - certify.md
+      - leaderboard.md
       - attacks.md
       - models.md
       - readings.md

@@ -2,13 +2,16 @@
 
 from setuptools import find_packages, setup
 
+# These stand beside the code in the repository, and are installed inside `pc_adv`.
+SHIPPED = {"pc_adv.checkpoints": "checkpoints", "pc_adv.records": "docs/records"}
+
 setup(
-    # `checkpoints` stands at the top of the repository and is installed inside `pc_adv`.
-    packages=[*find_packages(include=["pc_adv*", "capsnet_gtsrb*"]), "pc_adv.checkpoints"],
-    package_dir={"pc_adv.checkpoints": "checkpoints"},
+    packages=[*find_packages(include=["pc_adv*", "capsnet_gtsrb*"]), *SHIPPED],
+    package_dir=SHIPPED,
     package_data={
         "": ["py.typed", "*.html", "*.pyi"],
         "pc_adv.checkpoints": ["README.md", "*/model.keras", "*/card.json"],
+        "pc_adv.records": ["claims/records.json", "leaderboard/*/*.json"],
     },
     include_package_data=False,
 )

@@ -195,6 +195,9 @@ class _Reader:
             # PU-Net only repeats the points. Tracing its levels for each attack would take most of the time.
             "pc_adv.dupnet.PUNet._through": lambda own, _, __, points: keras.ops.tile(points, (1, own.ratio, 1)),
             "capsnet_gtsrb.training.run.build_model": partial(_narrow_sign_model, sign_training.build_model),
+            "pc_adv.auditing.leaderboard.records.SAMPLE": 4,
+            "pc_adv.auditing.leaderboard.records.PROFILED": 2,
+            "pc_adv.auditing.leaderboard.standings.shipped_folder": lambda: cache / "leaderboard",
             "sys.path": [*sys.path, str(Path.cwd())],
         }
         for name, value in replacements.items():

@@ -50,6 +50,11 @@ class SignData(DataFlags):
         insist = not options.given(bounds=described.bounds, data_range=self.data_range, bgr=self.bgr)
         return load_for(victim, self.data, data_range=self.data_range, bgr=self.bgr, insist=insist)
 
+    def as_stored(self) -> "pc_adv.Examples":
+        from capsnet_gtsrb.data.datasets import load_data
+
+        return load_data(self.data)
+
     def ball(
         self, victim: "pc_adv.Victim", examples: "pc_adv.Examples", norm: str, size: options.Size | None
     ) -> "pc_adv.Threat":

@@ -99,6 +99,10 @@ def _print_study(summary: dict[str, Any]) -> None:
         cells = (_cell(".0%", **own["survival"][channel]) for own in models.values())
         rows.append([f"Successes that survive {channel}", *cells])
     display.print_table(["", *models], rows)
+    for model, own in models.items():
+        for channel, row in own["widening"].items():
+            counts = "{before} of {examples} at their first success, and {after} with a wider gap (p = {p_value:.2g})"
+            display.print_line(f"On {model}, these survive {channel}: {counts.format(**row)}.")
     for pair in summary["comparisons"]:
         (first, second), (ahead, behind) = pair["models"], pair["fooled_at_smaller_d"]
         counts = f"{first} on {ahead} images, {second} on {behind}"

@@ -13,6 +13,7 @@ from capsnet_gtsrb.attacks.capsattack import CapsAttack
 from capsnet_gtsrb.data.images import to_levels
 from capsnet_gtsrb.experiments.samples import Trial, load_for_each
 from capsnet_gtsrb.viewing import probabilities_of
+from pc_adv.auditing.comparison import paired
 from pc_adv.data.examples import Examples
 from pc_adv.results.intervals import interval
 from pc_adv.support.errors import InputError
@@ -62,12 +63,14 @@ def attack_all(trial: Trial, attack: CapsAttack, target: str) -> dict[str, Attac
 
 def _attack_one(victim: Victim, image: np.ndarray, attack: CapsAttack, target: str) -> dict[str, Any]:
     trace = attack.run(victim, image, target)
-    survival = verdict.survival(victim, image, trace.iterates[-1].image, trace.target)
-    return {
-        "target": trace.target,
-        "survives": {row["transform"]: row["survives"] for row in survival},
-        "history": [verdict.describe(iterate) for iterate in trace.iterates],
-    }
+
+    def survives(changed: np.ndarray) -> dict[str, bool]:
+        return {row["transform"]: row["survives"] for row in verdict.survival(victim, image, changed, trace.target)}
+
+    first, last = trace.first(lambda own: own.label == trace.target), trace.iterates[-1]
+    earlier = {"survives_at_first": survives(first.image)} if first and first is not last else {}
+    history = [verdict.describe(iterate) for iterate in trace.iterates]
+    return {"target": trace.target, "survives": survives(last.image), **earlier, "history": history}
 
 
 def cost_of_success(attacks: Attacks, measure: str) -> np.ndarray:
@@ -93,7 +96,18 @@ def summarise(attacks: Attacks, d_max: float) -> dict[str, Any]:
         "median_queries": _median(cost_of_success(attacks, "queries")),
         "median_distance_per_iteration": _median(growth_of_d(attacks)),
         "survival": {name: _share(np.array([one["survives"][name] for one in succeeded])) for name in verdict.CHANNELS},
+        "widening": _widening([one for one in succeeded if "survives_at_first" in one]),
     }
+
+
+def _widening(attacks: Attacks) -> dict[str, Any]:
+    """Section 3.1's claim, on the attacks that went on after a success: how many survive before and after that."""
+    rows = {}
+    for name in verdict.CHANNELS if attacks else ():
+        before, after = (np.array([one[key][name] for one in attacks]) for key in ("survives_at_first", "survives"))
+        rows[name] = {"examples": len(attacks), "before": int(before.sum()), "after": int(after.sum())}
+        rows[name] |= paired(after, before)
+    return rows
 
 
 def compare(attacks: dict[str, Attacks]) -> list[dict[str, Any]]:

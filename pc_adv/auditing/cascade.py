@@ -38,6 +38,7 @@ class Cascade:
     Args:
         sample: A task of a few examples, on which the attacks say whether they can run.
         surrogates: The models that its attacks may transfer from.
+        brief: Leave out the other threats and the curve. Neither changes the main figure.
 
     Attributes:
         stages: Those of the suite that can run, with the settings that suit the model.
@@ -56,6 +57,7 @@ class Cascade:
         seen: Inspection,
         sample: Task,
         surrogates: Sequence[Surrogate] = (),
+        brief: bool = False,
     ) -> None:
         self.victim, self.seen, self.threat, self._sample = victim, seen, sample.threat, sample
         self._surrogates = surrogates
@@ -86,13 +88,14 @@ class Cascade:
         self._before_curve: list[Attack] = [*transfers[: len(surrogates)]] if seen.is_doubtful else []
         if not threat.is_continuous:  # Saliency alone leaves a curve over dropped points nearly flat.
             self._before_curve += [stage.attack for stage in self.stages[1:2]]
-        self._resized = self._other_radii()
+        self._resized = self._other_radii((1.0,) if brief else (*_SMALLER, 1.0, *_LARGER))
         self.unbounded_radius: float | None = None
         if isinstance(threat, NormBall):
             free_values = math.prod(sample.inputs[0][..., sample.free_channels].shape)
             spanning = seen.extent * threat.epsilon / threat.even_share(free_values)
             self.unbounded_radius = max(spanning, 2 * max(_LARGER) * threat.epsilon)
-        others = domain.other_threats(victim, sample.inputs.shape[1:], threat, quick) if seen.is_white_box else {}
+        has_others = seen.is_white_box and not brief
+        others = domain.other_threats(victim, sample.inputs.shape[1:], threat, quick) if has_others else {}
         self.skips = any(stage.reach for stage in self.stages)
         self.other_threats: OtherThreats = {
             name: ([Stage(self._suited(own.attack), reach=own.reach if self.skips else None) for own in stages], other)
@@ -178,10 +181,10 @@ class Cascade:
         aimed = adaptive_attacks(attack, self.victim) if stage.aims_at_defence else [attack]
         return list(map(self._suited, aimed)), None
 
-    def _other_radii(self) -> dict[float, Threat]:
+    def _other_radii(self, shares: Sequence[float]) -> dict[float, Threat]:
         """The threat at each of the curve's radii that it accepts."""
         resized = {}
-        for share in (*_SMALLER, 1.0, *_LARGER) if hasattr(self.threat, self.threat.graded_by) else ():
+        for share in shares if hasattr(self.threat, self.threat.graded_by) else ():
             with suppress(InputError):
                 replace(self._sample, threat=(own := self.threat.resized(self.threat.amount * share))).start()
                 resized[own.amount] = own

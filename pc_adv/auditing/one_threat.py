@@ -64,6 +64,7 @@ def audit_one(
     name: str | None = None,
     command: str | None = None,
     reuse: bool = False,
+    brief: bool = False,
 ) -> Audit:
     """Settle the reading, check the model, prove, attack the rest, record and report.
 
@@ -71,6 +72,7 @@ def audit_one(
         gate: As for `Audit.judged`.
         name: The model's. It and the `command` are for the report to quote.
         reuse: Take a finished audit in `out` for this one, if it has the same settings and the same model.
+        brief: As for `Cascade`.
     """
     if quick and suite:
         raise InputError("`quick` chooses a suite, and so does `suite`. Give only one.")
@@ -83,7 +85,8 @@ def audit_one(
     seen = inspect(victim, examples, threat, batch_size or domain.batch_size)
     are_needed = seen.is_doubtful and threat.is_continuous and not isinstance(threat, SweptThreat)
     sources = surrogates_for(domain, victim, examples, surrogates or {}, are_needed=are_needed)
-    cascade = Cascade(domain, suite or domain.suite("quick" if quick else "standard"), victim, seen, sample, sources)
+    suite = suite or domain.suite("quick" if quick else "standard")
+    cascade = Cascade(domain, suite, victim, seen, sample, sources, brief)
     settings = cascade.describe() | {"seed": seed} | ({"goal": goal.describe(victim)} if goal else {})
     notes = {"inspection": asdict(seen), "command": command, "meaning": meaning_of(threat)}
     notes["no_proof"] = cascade.no_proof

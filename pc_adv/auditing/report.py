@@ -44,7 +44,13 @@ def meaning_of(threat: Threat) -> str:
 
 
 def write_page(path: Path, template: str, summary: dict[str, Any]) -> None:
-    """Every name is escaped, and the page's own policy forbids scripts and requests."""
+    page = rendered(template, **summary, remarks=remarks_on(summary), date=date.today().isoformat())
+    with staged(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
+def rendered(template: str, /, **values: Any) -> str:
+    """Every name is escaped, and the page's own policy forbids other scripts and all requests."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("pc_adv.auditing", "."),
         autoescape=True,
@@ -60,9 +66,7 @@ def write_page(path: Path, template: str, summary: dict[str, Any]) -> None:
         "attack": describe_attack,
         "source": _data_url,
     }
-    page = pages.get_template(template).render(summary, remarks=remarks_on(summary), date=date.today().isoformat())
-    with staged(path) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    return pages.get_template(template).render(values)
 
 
 def _confusions(audit: Audit, domain: Domain, class_names: Sequence[str] | None) -> list[dict[str, Any]]:

@@ -60,6 +60,9 @@ class CloudData(DataFlags):
         thinning: dict[str, Any] = {"points": self.points, "sampling": self.sampling and self.sampling.lower()}
         return load_for(victim, self.data, variant=self.variant, **thinning, **frame, insist=not given(**frame))
 
+    def as_stored(self) -> "pc_adv.Examples":
+        return pc_adv.load_data(self.data, variant=self.variant)
+
     def ball(
         self, victim: "pc_adv.Victim", examples: "pc_adv.Examples", norm: str, size: Size | None
     ) -> "pc_adv.Threat":

@@ -101,7 +101,7 @@ def audit(
     from pc_adv.auditing.run import run_audit
 
     arguments = _arguments(flags, problem, context)
-    out = out or (None if problem.shard else _first_unfinished(f"audit-{_stem(model)}", REPORT_FILE))
+    out = out or (None if problem.shard else _first_unfinished(f"audit-{stem_of(model)}", REPORT_FILE))
     ((name, case),) = problem.load([model]).items()
     found = run_audit(flags.program.domain, *case, name=name, out=out, **arguments)
     report_audit(flags.program, found, out, problem.shard, as_json)
@@ -135,7 +135,7 @@ def compare(
         if not any(threat.is_worst_case for threat in case.threats):
             raise InputError("A comparison needs a worst-case threat. Give one beside the corruptions.")
         log.info(f"Auditing {name}.")
-        folder = files.path / f"{number}-{_stem(name)}"
+        folder = files.path / f"{number}-{stem_of(name)}"
         audits[name] = run_audit(flags.program.domain, *case, name=name, out=folder, reuse=True, **arguments)
         reports.append(str(folder / REPORT_FILE))
     comparison = pc_adv.compare(audits)
@@ -179,7 +179,7 @@ def _enforce(audits: dict[str, "pc_adv.Audit"]) -> None:
         raise typer.Exit(runner.NOT_ROBUST)
 
 
-def _stem(model: str) -> str:
+def stem_of(model: str) -> str:
     """A model's name as part of a folder's."""
     name = Path(model.partition("#")[0]).name.removesuffix(".keras")
     return re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "model"

@@ -35,6 +35,9 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an ea
 Imports = Annotated[
     list[str] | None, typer.Option("--import", metavar="MODULE", help=_FOREIGN + "a module that defines its layers.")
 ]
+Defence = Annotated[
+    str | None, typer.Option("--defence", "--defense", metavar="module:Class", help="Put your own before MODEL.")
+]
 KerasFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The .keras file to write.")]
 RunFolder = Annotated[Path | None, typer.Option("--out", metavar="RUN", help="By default a new folder under runs.")]
 

@@ -27,6 +27,10 @@ class DataFlags(ABC):
         """The data as the model takes it. It is refused if no reading is clearly right and the user has chosen none."""
 
     @abstractmethod
+    def as_stored(self) -> "pc_adv.Examples":
+        """The test examples, whatever a model makes of them."""
+
+    @abstractmethod
     def ball(
         self, victim: "pc_adv.Victim", examples: "pc_adv.Examples", norm: str, size: Size | None
     ) -> "pc_adv.Threat":
@@ -57,9 +61,7 @@ class Problem:
         str | None,
         typer.Option(metavar="CLASS", help="Only this class is a success: a number, a name, second or fifth."),
     ] = None
-    defence: Annotated[
-        str | None, typer.Option("--defence", "--defense", metavar="module:Class", help="Put your own before MODEL.")
-    ] = None
+    defence: options.Defence = None
     oblivious: Annotated[
         bool, typer.Option("--oblivious", help="Attack as if the model had no defence. It flatters the defence.")
     ] = False

@@ -5,12 +5,23 @@ import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from inspect import Parameter, Signature, signature
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import typer
 
 from pc_adv.commands import display, runner
 
 if TYPE_CHECKING:
     from pc_adv.auditing.domains import Domain
+
+
+class Subcommands(NamedTuple):
+    name: str
+    description: str
+    commands: Sequence[Callable[..., None]]
+
+
+Command = Callable[..., None] | Subcommands
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +44,7 @@ class Program:
     domain_name: str
     example_shape: tuple[int, ...]
     groups: Mapping[type, type]
-    commands: Sequence[Callable[..., None]]
+    commands: Sequence[Command]
 
     @property
     def api(self) -> Any:
@@ -47,9 +58,16 @@ class Program:
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Run the program on these arguments, or on the process's own."""
         app = runner.make_app(self.description)
-        for function in self.commands:
-            app.command(function.__name__.strip("_").replace("_", "-"))(self._flattened(function))
+        self._register(app, self.commands)
         runner.run(app, self.name, arguments)
+
+    def _register(self, app: typer.Typer, commands: Sequence[Command]) -> None:
+        for own in commands:
+            if isinstance(own, Subcommands):
+                app.add_typer(inner := typer.Typer(help=own.description, no_args_is_help=True), name=own.name)
+                self._register(inner, own.commands)
+            else:
+                app.command(own.__name__.strip("_").replace("_", "-"))(self._flattened(own))
 
     def _flattened(self, function: Callable[..., None]) -> Callable[..., None]:
         """The command as typer wants it. A parameter that is a dataclass stands for its fields, which are flags."""

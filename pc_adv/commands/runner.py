@@ -5,7 +5,8 @@ import os
 import platform
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import typer
 
@@ -45,9 +46,8 @@ def make_app(description: str) -> typer.Typer:
 def run(app: typer.Typer, name: str, arguments: Sequence[str] | None) -> None:
     """Run a command. Its context's `obj` is the command line. Bad input ends in one message and exit status 2."""
     command = typer.main.get_command(app)
-    parameters = (parameter for own in getattr(command, "commands", {}).values() for parameter in own.params)
     line = shlex.join([name, *(sys.argv[1:] if arguments is None else arguments)])
-    with messages.shown(flag for parameter in parameters for flag in parameter.opts):
+    with messages.shown(_flags_of(command)):
         try:
             command(args=arguments, prog_name=name, obj=line)
         except Exception as error:
@@ -55,6 +55,12 @@ def run(app: typer.Typer, name: str, arguments: Sequence[str] | None) -> None:
                 raise
             log.error(f"Error: {message}")
             sys.exit(BAD_INPUT)
+
+
+def _flags_of(group: Any) -> Iterator[str]:
+    for command in getattr(group, "commands", {}).values():
+        yield from (flag for parameter in command.params for flag in parameter.opts)
+        yield from _flags_of(command)
 
 
 def _message_for(error: Exception) -> str | None:

@@ -11,7 +11,7 @@ from pc_adv.attacks.base import Attack
 from pc_adv.attacks.estimation import SPSA
 from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.gradient import GradientAttack
-from pc_adv.attacks.pgd import ANNEALED
+from pc_adv.attacks.pgd import ANNEALED, PGD
 from pc_adv.attacks.running import adaptive_attacks, attack_in_turn, classify, make_task, require_victim
 from pc_adv.attacks.tasks import Task
 from pc_adv.certification.proofs import proven
@@ -21,6 +21,9 @@ from pc_adv.evaluation.corruptions import corrupted_predictions
 from pc_adv.evaluation.inspection import Inspection, inspect
 from pc_adv.evaluation.readings import settled
 from pc_adv.evaluation.rounding import rounded_predictions
+from pc_adv.results.descriptions import describe_attack
+from pc_adv.results.journal import first_difference
+from pc_adv.results.measurements import PAPER_ATTACK
 from pc_adv.results.parts import Arrays, Shard
 from pc_adv.results.result import ADVERSARIAL_FILE, CERTIFIED_FILE, RESULT_FILE, Result
 from pc_adv.results.result_folders import ResultFolder
@@ -128,6 +131,12 @@ def certify(
     short = replace(QUICKEST, surrogate="smooth") if "smooth" in victim.abilities.surrogates else QUICKEST
     attack = attack or (short if getattr(threat, "is_continuous", True) else _NoAttack())
     return evaluate(victim, examples, attack, threat, prove=True, **options)
+
+
+def attack_name(described: dict[str, Any]) -> str:
+    """What cards and the leaderboard call a result's attack. The paper's may have been followed by adaptive ones."""
+    differs = first_difference(described | {"then": None}, PGD().describe())
+    return describe_attack(described) if differs else PAPER_ATTACK
 
 
 def _adapted(attack: Attack, victim: Victim, seen: Inspection) -> list[Attack]:

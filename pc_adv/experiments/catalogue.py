@@ -5,7 +5,7 @@ from typing import Protocol
 
 from matplotlib.figure import Figure
 
-from pc_adv.experiments import accuracies, claims, embeddings, sweeps, table1, table2
+from pc_adv.experiments import accuracies, claims, embeddings, lead, sweeps, table1, table2
 from pc_adv.experiments.job import Job
 from pc_adv.experiments.study import EstimateOnly
 from pc_adv.experiments.tables import Table
@@ -25,7 +25,7 @@ class Study(Protocol):
 
 STUDIES: dict[str, Study] = {"table1": table1, "table2": table2, "figure14": embeddings, "claims": claims}
 STUDIES |= {own.name: own for own in accuracies.GRIDS} | {own.name: own for own in sweeps.SWEEPS}
-STUDIES["table4"] = accuracies.OtherAttacks()
+STUDIES |= {"table4": accuracies.OtherAttacks(), "lead": lead}
 STAMP = "Records"  # A figure's metadata has the hash of its records under this key.
 _OUTPUTS = ("{}*.md", "{}*.csv", "{}*.tex", "{}.png", "figure*.png", "clouds/**/*.npy")
 

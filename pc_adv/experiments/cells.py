@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from pc_adv.backend import environment
 from pc_adv.clouds.data.datasets import load_splits
+from pc_adv.clouds.training.recipes import CloudRecipe
 from pc_adv.data.examples import Examples
 from pc_adv.experiments.job import Job
 from pc_adv.experiments.regimes import REGIMES, describe_training
@@ -30,6 +31,7 @@ TITLES |= {"pointnet": "PointNet", "deepsets": "DeepSets", "dss": "DSS"}
 # Paul Tol's muted scheme, which is told apart with colour blindness too, and a grey.
 COLOURS = ("#332288", "#88ccee", "#44aa99", "#117733", "#999933", "#ddcc77", "#cc6677", "#882255", "#aa4499", "#777777")
 MARKERS = "os^vDP<X*h"
+_Design = tuple[CloudRecipe, str, str, int]  # With a pooling, a backbone and a seed.
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Cell:
     Attributes:
         passes: At most this many runs of the model on one cloud, for the estimate.
         repeat: What is added to the job's seed for the model's training.
+        recipe: In place of the regime's.
+        only: The one pooling that has this cell.
     """
 
     name: str
@@ -46,6 +50,8 @@ class Cell:
     measure: Callable[[StoredModel], dict[str, Any]]
     backbone: str = "pointnet"
     repeat: int = 0
+    recipe: CloudRecipe | None = None
+    only: str | None = None
 
 
 class Bench:
@@ -74,16 +80,18 @@ class Bench:
         settings |= {"recipe": self.regime.recipe.describe(), "sizes": dict(self.regime.sizes)}
         settings |= {"training": self.training.describe(), "test": self.test.describe()}
         job, records = self.job, self.job.open_records(settings)
-        missing, passes = {}, Counter[tuple[str, str, int]]()
+        missing, passes = {}, Counter[_Design]()
         for pooling, cell in product(dict.fromkeys(self.poolings), cells):
-            if (key := f"{pooling}/{cell.name}") not in records:
-                missing[key] = cell, (design := (pooling, cell.backbone, job.seed + cell.repeat))
+            if (key := f"{pooling}/{cell.name}") not in records and cell.only in (None, pooling):
+                recipe = cell.recipe or self.regime.recipe
+                missing[key] = cell, (design := (recipe, pooling, cell.backbone, job.seed + cell.repeat))
                 passes[design] += cell.passes
 
         @lru_cache(maxsize=1)
-        def model_of(design: tuple[str, str, int]) -> StoredModel:
+        def model_of(design: _Design) -> StoredModel:
             keras.backend.clear_session()
-            return StoredModel(job.model_store, self.regime, self.training, self.test, *design)
+            regime = replace(self.regime, recipe=design[0])
+            return StoredModel(job.model_store, regime, self.training, self.test, *design[1:])
 
         if missing or job.estimate:
             work = ((model_of(own).untrained(), model_of(own).passes_to_train() + passes[own]) for own in passes)

@@ -11,7 +11,7 @@ from pc_adv.results.records import Records
 from pc_adv.support.errors import InputError
 
 NAMES = "table1 table2 table3 table4 table7 figure3 figure4 figure6 figure6a figure6b figure7 figure12 figure13".split()
-NAMES += ["figure14", "figure15", "claims"]
+NAMES += ["figure14", "figure15", "claims", "lead"]
 PARTS = {"figure6": ("figure6a", "figure6b"), "figure15": ("figure14",)}
 _BUDGETS = "smoke (a check that it runs), cpu (hours on 2 cores) or paper (its settings)."
 _DATA = "modelnet40, modelnet10, shapes (synthetic), or a folder or file as for train. By default the paper's."

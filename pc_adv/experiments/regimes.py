@@ -46,6 +46,7 @@ _PAPER = RECIPES["paper"]
 _SHORT = replace(_PAPER, name="cpu", schedule="cosine")
 _CPU = replace(_SHORT, epochs=5, update="muon", learning_rate=2e-3, steps=3, step_size=0.5, clean_share=0.2)
 _SMOKE = replace(_SHORT, name="smoke", epochs=1, steps=1)
+_SCALED = Regime("modelnet10", PAPER_POINTS, replace(_PAPER, steps=1, schedule="scaled-staircase"))
 _TINY = Regime("shapes", 32, _SMOKE, examples=64, sizes={"widths": (8, 8), "head_widths": ()})
 
 REGIMES = {
@@ -53,6 +54,10 @@ REGIMES = {
     "cpu": _ways(Regime("modelnet40", 128, _CPU), replace(_SHORT, epochs=24, steps=1)),
     "paper": _ways(Regime("modelnet40", PAPER_POINTS, _PAPER), replace(_PAPER, steps=1)),
 }
+# Figure 6(a)'s way, with nothing cut but the epochs.
+REGIMES["smoke"]["scaled"] = replace(_TINY, recipe=replace(_SCALED.recipe, name="smoke", epochs=2))
+REGIMES["cpu"]["scaled"] = replace(_SCALED, recipe=replace(_SCALED.recipe, epochs=50))
+REGIMES["paper"]["scaled"] = _SCALED
 
 
 def describe_training(settings: Mapping[str, Any]) -> str:

@@ -24,6 +24,7 @@ from pc_adv.results.formats import read_json
 from pc_adv.results.parts import PARTS_FOLDER, PartsFolder
 from pc_adv.results.result import RESULT_FILE, Result
 from pc_adv.threats.balls import LinfBall
+from pc_adv.training.folder import RunFolder
 from pc_adv.victims.victim import Victim
 
 _UPDATE_PASSES = 2.2  # A training update costs about this many gradients of the input.
@@ -69,6 +70,10 @@ class StoredModel:
             _ = self.victim
         return read_json(self.folder / CARD_FILE)
 
+    def history(self) -> list[dict[str, float]]:
+        """Each epoch's metrics, once it is trained."""
+        return list(read_json(RunFolder(self.folder).history)["epochs"])
+
     def attacked(self, examples: Examples, attack: Attack, seed: int, epsilon: float = PAPER_EPSILON) -> Result:
         """`evaluate` in L-infinity, resumed or read back if it ran before."""
         settings = {name: value for name, value in attack.describe().items() if name != "title"}
@@ -78,9 +83,11 @@ class StoredModel:
         return evaluate(self.victim, examples, attack, LinfBall(epsilon), seed=seed, out=out)
 
     def audited(self, examples: Examples, seed: int, quick: bool) -> Audit:
-        """The same for `audit`."""
+        """The same for the main figure of `audit`."""
         out = self.folder / f"audit-{_digest(examples.describe(), seed, quick, VERSION)}"
-        return Audit.load(out) if _is_finished(out) else audit(self.victim, examples, quick=quick, seed=seed, out=out)
+        if _is_finished(out):
+            return Audit.load(out)
+        return audit(self.victim, examples, quick=quick, seed=seed, out=out, brief=True)
 
 
 def _is_finished(out: Path) -> bool:

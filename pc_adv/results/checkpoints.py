@@ -9,14 +9,23 @@ MODEL_FILE = "model.keras"
 WEIGHTS_FILE, PROGRAM_FILE = "model.pt", "model.pt2"  # Of a PyTorch module: its state dict, and all of it.
 CARD_FILE = "card.json"
 SETTINGS_FILE = "settings.json"
+RECORDS = Path("docs", "records")
 
 
 def shipped_folders() -> dict[str, Path]:
     """The folder of each checkpoint that comes with the project, by name."""
+    return {card.parent.name: card.parent for card in sorted(_shipped(Path("checkpoints")).glob(f"*/{CARD_FILE}"))}
+
+
+def shipped_records() -> Path:
+    """The project's own measurements, with a subfolder for each experiment and one for the leaderboard."""
+    return _shipped(RECORDS)
+
+
+def _shipped(folder: Path) -> Path:
+    """A wheel carries it inside the package, and a checkout has it beside that."""
     package = Path(__file__).resolve().parents[1]
-    # A wheel carries them inside the package; a checkout has them beside it.
-    root = package / "checkpoints" if (package / "checkpoints").is_dir() else package.parent / "checkpoints"
-    return {card.parent.name: card.parent for card in sorted(root.glob(f"*/{CARD_FILE}"))}
+    return package / folder.name if (package / folder.name).is_dir() else package.parent / folder
 
 
 def shipped_cards(domain: str) -> dict[str, dict[str, Any]]:

@@ -13,13 +13,11 @@ from pc_adv.auditing.outcome import Audit
 from pc_adv.backend import environment
 from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
-from pc_adv.evaluation.run import evaluate
+from pc_adv.evaluation.run import attack_name, evaluate
 from pc_adv.results.checkpoints import CARD_FILE
-from pc_adv.results.descriptions import describe_attack
 from pc_adv.results.formats import parsed, write_json
 from pc_adv.results.intervals import interval
-from pc_adv.results.journal import first_difference
-from pc_adv.results.measurements import AVERAGE, PAPER_ATTACK, PROOF, ROTATED, Measurement, card_figures
+from pc_adv.results.measurements import AVERAGE, PROOF, ROTATED, Measurement, card_figures
 from pc_adv.results.result import AUDIT_FILE, Result
 from pc_adv.support.errors import InputError
 from pc_adv.threats.base import Threat
@@ -78,8 +76,7 @@ def measurements_in(summary: dict[str, Any]) -> list[Measurement]:
         mean = {"accuracy": summary["mean_accuracy"], "interval": summary["mean_interval"]}
         return [clean, Measurement(threat=settings["threat"], suite=AVERAGE, sample=sample, **mean)]
     if not (suite := settings.get("suite")):
-        is_papers = not first_difference(settings["attack"] | {"then": None}, PGD().describe())
-        suite = {"name": PAPER_ATTACK if is_papers else describe_attack(settings["attack"]), "version": None}
+        suite = {"name": attack_name(settings["attack"]), "version": None}
     robust = Measurement(
         threat=settings["threat"],
         suite=suite["name"],

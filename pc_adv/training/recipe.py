@@ -22,8 +22,8 @@ from pc_adv.training.objectives import OBJECTIVES, Adversarial, Lenient, Objecti
 from pc_adv.training.optimizers import FusedAdam, RelativeMuon, warmed_cosine
 from pc_adv.victims.victim import Victim
 
-# PointNet's schedule moves once in this many examples.
-_STAIR_EXAMPLES = 200_000
+# PointNet's schedule moves once in this many examples, and runs for this many epochs.
+_STAIR_EXAMPLES, _STAIRCASE_EPOCHS = 200_000, 250
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,7 @@ class Recipe(Settings):
         schedule: "cosine" is a linear warm-up over 5% of the steps and a cosine decay to zero, with batch-norm
             momentum 0.9. "staircase" is PointNet's: every 200,000 examples the learning rate falls to 0.7 of
             itself (not below 1e-5) and the momentum moves from 0.5 halfway to 1 (not above 0.99).
+            "scaled-staircase" takes all the stairs of 250 epochs, however long the run is.
             "constant" keeps the learning rate.
         weight_decay: Each step shrinks the kernels by this times the learning rate.
         objective: What is minimised. "adversarial" and "plain" follow `epsilon`: the first holds above 0.
@@ -60,7 +61,7 @@ class Recipe(Settings):
     epochs: Count
     batch_size: Annotated[int, Field(ge=2)]
     learning_rate: Positive
-    schedule: Literal["cosine", "staircase", "constant"]
+    schedule: Literal["cosine", "staircase", "scaled-staircase", "constant"]
     weight_decay: Amount
     epsilon: Amount
     norm: Literal["inf", "2"]
@@ -167,12 +168,12 @@ class Recipe(Settings):
     def rate_schedule(self, steps_per_epoch: int) -> Any:
         """The learning rate, as a Keras optimiser takes it."""
         if self.schedule != "cosine":
-            return _Staircase(self) if self.schedule == "staircase" else self.learning_rate
+            return self.learning_rate if self.schedule == "constant" else _Staircase(self)
         return warmed_cosine(self.learning_rate, self.epochs * steps_per_epoch)
 
     def norm_momentum(self, step: Tensor) -> Tensor:
         """Batch normalisation's momentum at this optimiser step."""
-        if self.schedule == "staircase":
+        if self.schedule.endswith("staircase"):
             return ops.minimum(0.99, 1 - 0.5 * ops.power(0.5, _stairs(self, step)))
         # A plain mean at first, so that even a very short run forgets the statistics' initial values.
         step = ops.cast(step, "float32")
@@ -180,9 +181,10 @@ class Recipe(Settings):
 
 
 def _stairs(recipe: Recipe, step: Tensor) -> Tensor:
+    stair = _STAIR_EXAMPLES if recipe.schedule == "staircase" else _STAIR_EXAMPLES * recipe.epochs // _STAIRCASE_EPOCHS
     # In two parts, since the count of examples may overflow JAX's 32-bit integers.
-    rounds, rest = ops.cast(step, "int32") // _STAIR_EXAMPLES, ops.cast(step, "int32") % _STAIR_EXAMPLES
-    return ops.cast(rounds * recipe.batch_size + rest * recipe.batch_size // _STAIR_EXAMPLES, "float32")
+    rounds, rest = ops.cast(step, "int32") // stair, ops.cast(step, "int32") % stair
+    return ops.cast(rounds * recipe.batch_size + rest * recipe.batch_size // stair, "float32")
 
 
 class _Staircase(keras.optimizers.schedules.LearningRateSchedule):

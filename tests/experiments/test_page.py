@@ -1,4 +1,4 @@
-"""The pages say what the committed records and cards say. `python scripts/results.py` makes them."""
+"""The pages say what the committed records say. `python scripts/results.py` makes them."""
 
 import shutil
 from pathlib import Path
@@ -11,7 +11,7 @@ from pc_adv.results.formats import read_json, write_json
 from pc_adv.results.records import Records
 
 ROOT = Path(__file__).resolve().parents[2]
-FOLDERS = sorted((ROOT / page.RECORDS).glob("*/"))
+FOLDERS = sorted(file.parent for file in (ROOT / page.RECORDS).glob("*/records.json"))
 
 
 @pytest.mark.parametrize("path", page.pages(ROOT), ids=lambda path: path.name)
@@ -38,23 +38,3 @@ def test_a_changed_record_changes_the_page(tmp_path):
     clean["predictions"] = [label + 1 for label in clean["labels"]]
     write_json(path, records)
     assert page.rendered(tmp_path, defences) != before
-
-
-def test_an_unaudited_checkpoint_never_leads_an_audited_one(monkeypatch):
-    base = {
-        "recipe": {"objective": "adversarial"},
-        "domain": "clouds",
-        "pgd_threat": {"epsilon": 0.05},
-        "model": {},
-        "data": {"name": "Shapes"},
-    }
-    figures = {"flattered": {"pgd": 0.7}, "weak": {"pgd": 0.6, "audit": 0.3}, "strong": {"pgd": 0.5, "audit": 0.4}}
-    cards = {name: dict(base) for name in figures}
-    for name, card in cards.items():
-        for kind, accuracy in {"clean": 0.8, **figures[name]}.items():
-            card |= {f"{kind}_accuracy": accuracy, f"{kind}_examples": 10}
-    monkeypatch.setattr(page, "shipped_cards", lambda domain: cards if domain == "clouds" else {})
-    assert sorted(cards, key=page.leaderboard().index) == ["strong", "weak", "flattered"]
-    for kind, accuracy in {"clean": 0.75, "pgd": 0.65, "audit": 0.45}.items():
-        cards["strong"] |= {f"rotated_{kind}_accuracy": accuracy, f"rotated_{kind}_examples": 20}
-    assert "| Shapes, rotated | Adversarial | 0.05 | 75.0% of 20 | 65.0% of 20 | 45.0% of 20 |" in page.leaderboard()

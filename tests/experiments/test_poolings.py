@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from pc_adv import PGD, Examples, LinfBall, Victim, cli
 from pc_adv.experiments import catalogue, claims, embeddings, store, sweeps
 from pc_adv.experiments.job import NAMES, PARTS
 from pc_adv.experiments.regimes import REGIMES
+from pc_adv.results.checkpoints import shipped_records
+from pc_adv.results.formats import read_json, write_json
 from pc_adv.results.records import Records
 from tests.helpers import linear_model, normal
 
@@ -38,6 +41,7 @@ def test_the_paper_budget_has_the_papers_settings():
         "pgd20": ("modelnet40", 0.05, 20, 0.1, True),
         "pgd1": ("modelnet10", 0.05, 1, 1, True),
         "scanned": ("scanobjectnn", 0.05, 1, 1, True),
+        "scaled": ("modelnet10", 0.05, 1, 1, True),
     }
     assert {(own.points, own.recipe.epochs, own.examples) for own in REGIMES["paper"].values()} == {(1024, 250, None)}
 
@@ -136,6 +140,60 @@ def test_the_margins_are_those_of_a_paired_t_test():
     )
     expected = [f"{100 * (first.mean() - second.mean()):+.1f}", " / ".join(f"{100 * own:.1f}" for own in margins)]
     assert claims.difference_cells(1.0 * first - second) == expected
+
+
+def claims_with(change):
+    """A run that has only a pooling of its own, which did exactly as the stored MAX."""
+    stored = read_json(shipped_records() / "claims/records.json")
+    stored["cells"] = {key.replace("max", "my:Pool"): own for key, own in stored["cells"].items() if "max/" in key}
+    change(stored["settings"])
+    write_json(Path("records.json"), stored)
+    return claims.tables(Records.read(Path()))
+
+
+def test_a_researchers_pooling_stands_beside_the_stored_rows_and_pairs_with_them():
+    accuracies, differences, _ = claims_with(lambda _: None)
+    rows, pairs = ({row[0]: row[1:] for row in table.rows} for table in (accuracies, differences))
+    assert list(rows) == ["MAX", "SUM", "MEDIAN", "FSPool", "SoftPool", "DeepSym", "my:Pool"]
+    assert pairs["my:Pool minus MAX"][::2] == ["+0.0", "+0.0"]
+    assert [-float(own) for own in pairs["my:Pool minus DeepSym"][::2]] == list(
+        map(float, pairs["DeepSym minus MAX"][::2])
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "rows", "note"),
+    [
+        (lambda own: own["clouds"][0].update(sha256="other"), 7, "another copy of the data"),
+        (lambda own: own["recipe"].update(epochs=2), 1, "recipe.epochs was 24 and is now 2"),
+        (lambda own: own.update(suite_version=99), 1, "suite_version"),
+    ],
+)
+def test_stored_rows_pair_only_on_the_same_clouds_and_show_only_at_the_same_budget(change, rows, note):
+    accuracies, differences, _ = claims_with(change)
+    assert (len(accuracies.rows), differences.rows) == (rows, [])
+    assert note in " ".join(accuracies.notes)
+
+
+def test_the_full_length_run_of_max_is_figure_6as_own_and_the_short_runs_differ_only_in_length():
+    short, full = REGIMES["cpu"]["scaled"], REGIMES["paper"]["pgd1"]
+    assert replace(short, recipe=replace(short.recipe, epochs=250, schedule="staircase")) == full
+    for share in (0.1, 0.3, 0.5, 0.7, 0.99):
+        steps = [(own.recipe, round(share * own.recipe.epochs * 117)) for own in (short, full)]
+        rates = [float(recipe.rate_schedule(117)(step)) for recipe, step in steps]
+        momenta = [float(recipe.norm_momentum(step)) for recipe, step in steps]
+        assert rates == pytest.approx([1e-3 * 0.7 ** int(share * 250 * 117 * 32 / 200_000)] * 2)
+        assert momenta[0] == momenta[1]
+
+
+@pytest.mark.slow
+def test_the_lead_runs_with_max_at_two_lengths(run_command):
+    run_command(cli.main, *"reproduce lead --budget smoke --pooling max --pooling deepsym --out out".split())
+    assert [row[:2] for row in rows_of("out/lead-differences.csv")[1:]] == [
+        ["DeepSym, 2 epochs", "MAX, 2 epochs"],
+        ["DeepSym, 2 epochs", "MAX, 1 epochs"],
+        ["MAX, 1 epochs", "MAX, 2 epochs"],
+    ]
 
 
 @pytest.mark.slow

@@ -187,3 +187,15 @@ def test_the_studys_figures_count_failures_as_infinitely_costly():
     assert study.summarise(easy, 4)["median_distance"] == {"value": 5.5, "interval": [2, 9]}
     (pair,) = study.compare({"easy": easy, "hard": hard})
     assert (pair["fooled_at_smaller_d"], pair["p_value"]) == ([10, 0], 2 / 2**10)
+
+
+def test_the_study_pairs_survival_at_the_first_success_with_that_after_widening():
+    def attack(**survival):
+        history = [{"iteration": 2, "label": 1, "distance": 5, "queries": 1203}]
+        return {"target": 1, "history": history} | {
+            key: dict.fromkeys(verdict.CHANNELS, own) for key, own in survival.items()
+        }
+
+    widened = [attack(survives_at_first=number < 2, survives=True) for number in range(8)]
+    row = study.summarise([*widened, attack(survives=False)], 4)["widening"]["JPEG 75"]
+    assert (row["examples"], row["before"], row["after"], row["p_value"]) == (8, 2, 8, pytest.approx(2 / 2**6))

@@ -1,0 +1,1 @@
+"""Models that were measured alike, so that they can be ranked."""
