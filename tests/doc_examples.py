@@ -36,6 +36,7 @@ from capsnet_gtsrb.data.images import to_inputs, write_image
 from capsnet_gtsrb.training import run as sign_training
 from pc_adv.attacks import DropPoints, GuidedSearch
 from pc_adv.attacks.pgd import ANNEALED
+from pc_adv.auditing.leaderboard.records import BOARDS
 from pc_adv.auditing.suites import VERSION, Stage, Suite
 from pc_adv.clouds.data.published import MODELNET10_CLASSES, MODELNET40_CLASSES
 from pc_adv.dupnet import DUPNet
@@ -202,6 +203,8 @@ class _Reader:
         }
         for name, value in replacements.items():
             stack.enter_context(patch(name, value))
+        # The threats' own page runs the others.
+        stack.enter_context(patch.dict(BOARDS, ModelNet40=BOARDS["ModelNet40"]._replace(threats=("occlusion",))))
         stack.enter_context(patch.dict(os.environ, no_proxy="127.0.0.1"))
         stack.enter_context(patch.dict(keras.saving.get_custom_objects()))
         for module in ("my_module", "network"):

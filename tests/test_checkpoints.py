@@ -47,7 +47,9 @@ def test_a_hardened_pointnet_scores_what_its_card_says(name, modelnet40):
     assert result.clean_accuracy == pytest.approx(card["clean_accuracy"], abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["pointnet", "pointnet-deepsym-at", "dupnet", "gvg"])
+@pytest.mark.parametrize(
+    "name", ["pointnet", "pointnet-deepsym-at", pytest.param("dupnet", marks=pytest.mark.slow), "gvg"]
+)
 def test_a_published_network_agrees_with_its_card_on_a_sample(name, modelnet40):
     result = pc_adv.evaluate(pc_adv.load_victim(name), pc_adv.load_data(modelnet40).sample(40))
     low, high = result.summary()["clean_interval"]

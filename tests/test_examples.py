@@ -44,6 +44,7 @@ def test_it_passes_its_check(run, name):
     assert run(f"check examples.{name}:{CLASSES[name]}") == {"checked": f"examples.{name}:{CLASSES[name]}"}
 
 
+@pytest.mark.slow
 def test_the_threat_gets_a_full_audit_and_its_own_words(run, trained_run, shapes):
     found = run("audit --data shapes --limit 12 --threat examples.threat:Tilt:25 --out out", trained_run.folder)
     settings, report = found["settings"], re.sub(r"base64,[^\"]*|<style>[^<]*", "", Path("out/report.html").read_text())

@@ -8,6 +8,7 @@ from typing import Any, cast
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from pc_adv.backend import static_shapes
 from pc_adv.backend.static_shapes import Tensor, Tensors
@@ -130,10 +131,11 @@ def map_pieces(function: Callable[..., Tensors], arrays: Sequence[Tensor], size:
 
     With `size` None the batch stays whole. Results are not meant to be differentiated.
     """
-    if size is None and not tuned_for_cpu():
+    by_onednn = tuned_for_cpu() and IsMklEnabled()
+    if size is None and not by_onednn:
         return function(*arrays)
     traced = tf.function(function, autograph=False).get_concrete_function(*_batch_specs(arrays))
-    convolves = bool(operation_types(traced) & _CONVOLUTIONS)
+    convolves = by_onednn and bool(operation_types(traced) & _CONVOLUTIONS)
     on_piece = _never_alone(traced) if convolves else traced
     if size is None:
         return tuple(on_piece(*arrays))

@@ -108,6 +108,7 @@ def test_a_disguise_is_named_and_gains_nothing(code):
     assert found.objections(0.1, allow_weak=True) == []
 
 
+@pytest.mark.slow
 def test_a_gradient_that_nothing_revives_leaves_the_score_based_attacks():
     found = audit(lambda x: logits(ops.stop_gradient(x)))
     assert codes(found) == {"zero-gradients", "query-only"}

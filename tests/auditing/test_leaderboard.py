@@ -183,7 +183,6 @@ def board(monkeypatch, run_command):
     monkeypatch.setattr(standings, "shipped_folder", lambda: Path("shipped"))
     monkeypatch.setattr("pc_adv.auditing.domains.built_in_suite", lambda name, *_: Suite(name, VERSION, [Idle()]))
     monkeypatch.setattr(measuring, "PGD", lambda: pc_adv.PGD(step_size=1e-6, random_start=False))
-    monkeypatch.setattr("pc_adv.evaluation.run.PGD", measuring.PGD)
 
     def add(*flags, model="mine.keras", status=0):
         flags = ("--data", "data", "--up", "y", "--no-rescale", "--json", *flags)

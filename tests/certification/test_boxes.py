@@ -206,6 +206,7 @@ def test_a_count_is_proven_only_where_nothing_else_can_see_it():
             proven(Victim(model), threat, CLOUDS, labels)
 
 
+@pytest.mark.slow
 def test_the_command_trains_boxes_against_added_and_dropped_points(run_command, shapes):
     np.savez("shapes.npz", data=shapes[0].inputs(), label=shapes[0].labels)
     flags = ["--data", "shapes.npz", "--threat", "add:2", "--threat", "drop:2", "--limit", 32, "--json"]

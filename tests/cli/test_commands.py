@@ -54,6 +54,7 @@ def test_a_real_process_prints_the_result_and_no_chatter(trained_run, chair):
     assert 1 / 8 < prediction["probability"] <= 1
 
 
+@pytest.mark.slow
 def test_the_demo_script(tmp_path):
     finished = process(SCRIPTS / "train_at.py", "--epochs", 1, "--points", 32, "--limit", 16)
     assert finished.returncode == 0, finished.stderr

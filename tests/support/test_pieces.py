@@ -8,7 +8,8 @@ from tests.helpers import normal
 
 @pytest.mark.parametrize("size", [None, 1, 2])
 @pytest.mark.parametrize("convolves", [False, True])
-def test_a_convolution_never_gets_a_lone_row_and_nothing_else_gets_a_spare_one(size, convolves):
+def test_a_convolution_never_gets_a_lone_row_and_nothing_else_gets_a_spare_one(size, convolves, monkeypatch):
+    monkeypatch.setattr("pc_adv.backend.on_tensorflow.IsMklEnabled", lambda: True)
     kernel = normal(1, 3, 3)
 
     def forward(rows):
@@ -21,4 +22,4 @@ def test_a_convolution_never_gets_a_lone_row_and_nothing_else_gets_a_spare_one(s
     for count in (1, 3):
         outputs, batches = run(inputs := normal(count, 4, 3))
         np.testing.assert_allclose(outputs, inputs @ kernel[0], atol=1e-5)
-        assert batches.min() > 1 if convolves else batches.sum() <= count**2
+        assert batches.min() > 1 if convolves else batches.max() <= count

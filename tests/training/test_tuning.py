@@ -82,6 +82,7 @@ def test_hardening_someone_elses_model_with_normals_and_a_softmax(run_command, s
     assert "Name that model with --from" in run_command(cli.main, *flags, "--recipe", "run", status=2).err
 
 
+@pytest.mark.slow
 def test_hardening_a_grey_image_model_with_its_own_size_and_range(run_command, tmp_path):
     steps = [keras.Input((8, 8, 1)), layers.Rescaling(1 / 255), layers.Flatten(), layers.Dense(3)]
     keras.Sequential(steps).save("theirs.keras")

@@ -108,44 +108,42 @@ class Entrant:
         if reason or not self.record.model["sha256"]:
             reason = reason or "the model has no hash of its weights"
             raise InputError(f"{folder} cannot count for this row: {reason}. Leave it out, to measure anew.")
-        self._count(found)
+        suite, seed = result.settings.get("suite"), result.settings["seed"]
+        title = suite_title(suite["name"], suite["version"]) if suite else attack_name(result.settings["attack"])
+        self._count(f"{title}, seed {seed}" if seed else title, found)
 
     def complete(self, folder: Path, attacks: Sequence[Attack] = ()) -> None:
         """Measure what the record lacks, and then run these attacks on the examples that are left."""
         record = self.record
         while step := next(iter(record.missing()), None):
             log.info(f"{record.name} on {record.board}: {step}.")
-            if step == PAPER_ATTACK:
-                self._count(self._evaluated(self.examples, PGD(), self.ball, "pgd"))
+            if step == PAPER_ATTACK:  # It keeps that title if `evaluate` adapts it to the model.
+                self._count(step, self._evaluated(self.examples, PGD(), self.ball, "pgd"))
             elif step in BOARDS[record.board].threats:
                 record.profile = [*(own for own in record.profile if own.name != step), self._under(step)]
             else:
-                self._count(self._audited(self.examples, self.ball, "standard"))
+                self._count(step, self._audited(self.examples, self.ball, "standard"))
             record.save(folder)
         for attack in attacks:
-            described, rows = attack.describe(), np.flatnonzero(record.holds)
-            if len(rows) and not any(
-                not first_difference(own.method.get("asked", {}), described) for own in record.trials
-            ):
-                log.info(f"{record.name} on {record.board}: {describe_attack(described)} on {len(rows)} examples.")
-                digest = hashlib.sha256(json.dumps([described, rows.tolist()]).encode()).hexdigest()[:10]
-                result = self._evaluated(self.examples.subset(rows), attack, self.ball, f"attack-{digest}")
-                holds = np.isin(np.arange(len(record.clean)), rows[result.adversarial_predictions == result.labels])
-                title, method = describe_attack(result.settings["attack"]), _method(result) | {"asked": described}
-                record.trials.append(Trial(title=title, holds=to_bits(holds), on_survivors=True, method=method))
-                record.save(folder)
+            self._try_on_survivors(attack)
+            record.save(folder)
 
-    def _count(self, found: Audit | Result) -> None:
-        result, record = result_in(found), self.record
-        settings, clean = result.settings, records.to_flags(record.clean)
-        if suite := settings.get("suite"):
-            title = suite_title(suite["name"], suite["version"])
-        else:
-            title = attack_name(settings["attack"])
-        title += f", seed {settings['seed']}" if settings["seed"] else ""
+    def _try_on_survivors(self, attack: Attack) -> None:
+        record, asked, rows = self.record, attack.describe(), np.flatnonzero(self.record.holds)
+        if not (len(rows) and all(first_difference(own.method.get("asked", {}), asked) for own in record.trials)):
+            return
+        log.info(f"{record.name} on {record.board}: {describe_attack(asked)}, on {len(rows)} examples.")
+        digest = hashlib.sha256(json.dumps([asked, rows.tolist()]).encode()).hexdigest()[:10]
+        result = self._evaluated(self.examples.subset(rows), attack, self.ball, f"attack-{digest}")
+        holds = np.isin(np.arange(len(record.clean)), rows[result.adversarial_predictions == result.labels])
+        title, method = describe_attack(result.settings["attack"]), _method(result) | {"asked": asked}
+        record.trials.append(Trial(title=title, holds=to_bits(holds), on_survivors=True, method=method))
+
+    def _count(self, title: str, found: Audit | Result) -> None:
+        result, record, clean = result_in(found), self.record, records.to_flags(self.record.clean)
         holds = to_bits(clean & (result.adversarial_predictions == result.labels))
         weaknesses = found.weaknesses if isinstance(found, Audit) else []
-        if not any((own.title, own.holds) == (title, holds) for own in record.trials):
+        if not any((own.title, own.holds, own.on_survivors) == (title, holds, False) for own in record.trials):
             record.trials.append(Trial(title=title, holds=holds, weaknesses=weaknesses, method=_method(result)))
         if result.certified is not None:
             record.certified = to_bits(result.certified)

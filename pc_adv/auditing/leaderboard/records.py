@@ -194,7 +194,8 @@ class Record(_Part):
 
     @property
     def weaknesses(self) -> list[str]:
-        return list(dict.fromkeys(code for trial in self.trials for code in trial.weaknesses))
+        """Those of its audit by the present suite."""
+        return audit.weaknesses if (audit := self.trial(suite_title("standard"))) else []
 
     def trial(self, title: str) -> Trial | None:
         """The one of that title that met all the examples."""
