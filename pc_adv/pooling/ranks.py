@@ -15,7 +15,7 @@ _by_numpy = ContextVar("by_numpy", default=False)
 
 @contextmanager
 def sorting_by_numpy() -> Iterator[None]:
-    """On a CPU, `sort_channels` gives the same values ten times as fast, but no gradient and nothing to export."""
+    """On a CPU, `sort_channels` gives the same values sooner, but no gradient and nothing to export."""
     token = _by_numpy.set(backend.tuned_for_cpu())
     try:
         yield
