@@ -8,7 +8,7 @@ Weights are `[inputs, size, units * classes]`. Arrays with a value for each clas
 
 import numpy as np
 
-from pc_adv.support.kernels import summing_kernel, summing_part
+from pc_adv.support.kernels import as_input, summing_kernel, summing_part
 from pc_adv.support.lanes import PANEL, WIDTH, Lanes, falloff, filled_panel, load, load_panel, multiply_add, store
 
 
@@ -60,7 +60,7 @@ def _add_votes(votes: np.ndarray, classes: int, factors: Lanes, sums: np.ndarray
 
 
 @summing_kernel
-def route(capsules: np.ndarray, weights: np.ndarray, outputs: np.ndarray, sums: np.ndarray) -> None:
+def _route(capsules: np.ndarray, weights: np.ndarray, outputs: np.ndarray, sums: np.ndarray) -> None:
     """Add the votes to `sums`, each weighted by its agreement with `outputs`."""
     classes = weights.shape[2] // outputs.shape[1]
     votes, couplings = np.zeros(weights.shape[2] + PANEL, np.float32), np.empty(PANEL, np.float32)
@@ -72,7 +72,7 @@ def route(capsules: np.ndarray, weights: np.ndarray, outputs: np.ndarray, sums: 
 
 
 @summing_kernel
-def route_back(
+def _route_back(
     capsules: np.ndarray,
     weights: np.ndarray,
     outputs: np.ndarray,
@@ -120,3 +120,28 @@ def add_patches(patches: np.ndarray, stride: int, channels: int, images: np.ndar
                     target = images[number, row * stride + line, column * stride * channels :]
                     for place in range(len(source)):
                         target[place] += source[place]
+
+
+def weighted_sums(capsules: np.ndarray, weights: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """A round of routing. The `outputs` so far, and the sums, are `[batch, classes, units]`."""
+    sums = np.zeros((len(capsules), outputs.shape[2], PANEL), np.float32)
+    _route(as_input(capsules), as_input(weights), _by_unit(outputs), sums)
+    return _by_class(sums, outputs.shape[1])
+
+
+def gradients(
+    capsules: np.ndarray, weights: np.ndarray, outputs: np.ndarray, upstream: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of `weighted_sums`, by the capsules and by the outputs."""
+    by_unit = _by_unit(outputs)
+    to_capsules, to_outputs = np.zeros(capsules.shape, np.float32), np.zeros(by_unit.shape, np.float32)
+    _route_back(as_input(capsules), as_input(weights), by_unit, _by_unit(upstream), to_capsules, to_outputs)
+    return to_capsules, _by_class(to_outputs, outputs.shape[1])
+
+
+def _by_unit(outputs: np.ndarray) -> np.ndarray:
+    return as_input(outputs.swapaxes(1, 2), PANEL)
+
+
+def _by_class(outputs: np.ndarray, classes: int) -> np.ndarray:
+    return np.ascontiguousarray(outputs[..., :classes].swapaxes(1, 2))

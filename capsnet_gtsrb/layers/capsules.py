@@ -8,6 +8,8 @@ from keras import ops
 from pc_adv.backend import Tensor
 from pc_adv.support.errors import require_count
 
+SQUASH_OFFSET = 1e-5
+
 
 def lengths(capsules: Tensor) -> Tensor:
     """The Euclidean norm of the last axis, with a finite gradient at zero."""
@@ -16,7 +18,7 @@ def lengths(capsules: Tensor) -> Tensor:
 
 def squash(vectors: Tensor) -> Tensor:
     """Shrink the last axis to the length `n^2 / (1 + n^2)`. As in Kumar's code, 1e-5 is first added to each entry."""
-    vectors = vectors + 1e-5
+    vectors = vectors + SQUASH_OFFSET
     norm = lengths(vectors)[..., None]
     return vectors * (norm / (1 + ops.square(norm)))
 

@@ -59,57 +59,43 @@ def frozen_primary(layer: PrimaryCapsules) -> Layer:
     return capsules_of
 
 
-class ByInput:
-    """A class-capsule layer's weights in the order that the loops read them, which is kept until they change.
+def by_input(transforms: np.ndarray, spare: int = 0) -> np.ndarray:
+    """A class-capsule layer's weights in the order that the loops read them, with room for `spare` more entries."""
+    from pc_adv.support.kernels import aligned
 
-    Rearranging them takes as long as a hundred queries.
-    """
+    classes, units, size, inputs = transforms.shape
+    weights = aligned(inputs, size + spare, units, classes)
+    for entry in range(size):
+        weights[:, entry] = transforms[:, :, entry].T
+    return weights.reshape(inputs, size + spare, -1)
+
+
+class ByInput:
+    """`by_input`, kept until the weights change. Rearranging them takes as long as a hundred queries."""
 
     def __init__(self) -> None:
         self._lock, self._digest, self._weights = threading.Lock(), np.zeros(0), np.zeros(0)
 
     def __call__(self, transforms: np.ndarray) -> np.ndarray:
-        from pc_adv.support.kernels import aligned
-
-        inputs, size = transforms.shape[:1:-1]
+        inputs = transforms.shape[-1]
         digest = np.einsum("ri,i->r", transforms.reshape(-1, inputs), np.sin(np.arange(1, inputs + 1, dtype="float32")))
         with self._lock:
             if not np.array_equal(digest, self._digest):
-                self._digest, self._weights = digest, aligned(*transforms.shape[::-1])
-                for entry in range(size):
-                    self._weights[:, entry] = transforms[:, :, entry].T
-            return self._weights.reshape(inputs, size, -1)
+                self._digest, self._weights = digest, by_input(transforms)
+            return self._weights
 
 
-def frozen_routing(layer: ClassCapsules, by_input: ByInput) -> tuple[Layer, Layer]:
+def frozen_routing(layer: ClassCapsules, rearranged: ByInput) -> tuple[Layer, Layer]:
     """The layer's `summed_votes` and `call`, for capsules from a ReLU: their zeros get no gradient."""
-    from capsnet_gtsrb.layers import capsule_kernels
-    from pc_adv.support.kernels import as_input
+    from capsnet_gtsrb.layers.capsule_kernels import gradients, weighted_sums
 
     (classes, units, size, inputs), transforms = layer.transforms.shape, ops.convert_to_tensor(layer.transforms)
-    (weights,) = backend.call_numpy(by_input, [transforms], [((inputs, size, units * classes), "float32")])
-
-    def by_unit(outputs: np.ndarray) -> np.ndarray:
-        return as_input(outputs.swapaxes(1, 2), MOST_CLASSES)
-
-    def by_class(outputs: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(outputs[..., :classes].swapaxes(1, 2))
-
-    def ahead(capsules: np.ndarray, weights: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        sums = np.zeros((len(capsules), units, MOST_CLASSES), np.float32)
-        capsule_kernels.route(as_input(capsules), as_input(weights), by_unit(outputs), sums)
-        return by_class(sums)
-
-    def back(capsules: np.ndarray, weights: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        outputs, upstream = map(by_unit, others)
-        to_capsules, to_outputs = np.zeros(capsules.shape, np.float32), np.zeros(outputs.shape, np.float32)
-        capsule_kernels.route_back(as_input(capsules), as_input(weights), outputs, upstream, to_capsules, to_outputs)
-        return to_capsules, by_class(to_outputs)
+    (weights,) = backend.call_numpy(rearranged, [transforms], [((inputs, size, units * classes), "float32")])
 
     def one_round(capsules: Tensor, outputs: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensors]]:
         given, like = [capsules, weights, outputs], [(capsules.shape, "float32"), (outputs.shape, "float32")]
-        (sums,) = backend.call_numpy(ahead, given, like[1:])
-        return sums, lambda upstream: backend.call_numpy(back, [*given, upstream], like)
+        (sums,) = backend.call_numpy(weighted_sums, given, like[1:])
+        return sums, lambda upstream: backend.call_numpy(gradients, [*given, upstream], like)
 
     def summed(capsules: Tensor) -> Tensor:
         nothing = ops.zeros_like(capsules[:, :1, :1]) + ops.zeros((classes, units))

@@ -8,17 +8,18 @@ up to rounding.
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 import keras
 import numpy as np
-from keras import ops
+from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
-from capsnet_gtsrb.layers.capsules import ClassCapsules, PrimaryCapsules, lengths, squash
+from capsnet_gtsrb.layers.capsules import SQUASH_OFFSET, ClassCapsules, PrimaryCapsules, lengths, squash
+from capsnet_gtsrb.layers.fast_capsules import by_input
+from pc_adv.backend.frozen import in_panels
 from pc_adv.support import processor
 
-_PROBES_A_PIECE = 150
+_PROBES_A_PIECE = 60
 _CELLS_A_BLOCK = 5  # Their agreements then stay in cache.
 
 
@@ -28,15 +29,13 @@ class _CleanPass:
 
     Attributes:
         features: The first convolution before its ReLU, `[height, width, filters]`.
-        grid: The second before its ReLU, `[rows, columns, types * size]`.
-        capsules: `[cells, size, types, 1]`.
+        grid: The second before its ReLU, `[cells, types * size]`.
         votes: `[classes, cells * types, units]`.
     """
 
     image: np.ndarray
     features: np.ndarray
     grid: np.ndarray
-    capsules: np.ndarray
     votes: np.ndarray
 
 
@@ -47,12 +46,14 @@ class CapsuleProbes:
         processor.keep_freed_memory()
         self.first_kernel, self.first_bias = convolution.get_weights()
         self.second_kernel, self.second_bias = primary.convolution.get_weights()
+        self.taps = {
+            tap: np.asarray(in_panels(self.second_kernel[tap])) for tap in np.ndindex(self.second_kernel.shape[:2])
+        }
         self.stride, self.types, self.size = primary.convolution.strides[0], primary.types, primary.units
-        self.iterations = classes.iterations
-        transforms = np.asarray(classes.transforms.value)
-        by_cell = transforms.reshape(*transforms.shape[:3], -1, self.types)
-        # `[cells, classes, units, size * types]`
-        self.transforms = np.moveaxis(by_cell, 3, 0).reshape(-1, classes.classes, classes.units, self.size * self.types)
+        self.classes, self.iterations = classes.classes, classes.iterations
+        # `[inputs, size + 1, units * classes]`, for what `_capsules` gives.
+        self.weights = by_input(np.asarray(classes.transforms.value), spare=1)
+        self.weights[:, -1] = self.weights[:, :-1].sum(axis=1)
 
     def __call__(self, image: np.ndarray, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The lengths, `[probes, classes]`, with each position of the flattened image set to its value in turn."""
@@ -65,20 +66,25 @@ class CapsuleProbes:
         return np.concatenate(answers)[np.argsort(order)]
 
     def _clean_pass(self, image: np.ndarray) -> _CleanPass:
-        features = ops.conv(image[None], self.first_kernel) + self.first_bias
-        grid = np.asarray(ops.conv(ops.relu(features), self.second_kernel, self.stride))[0] + self.second_bias
-        capsules = self._capsules(grid.reshape(len(self.transforms), -1)).transpose(2, 0, 1)
-        transforms = self.transforms.reshape(*self.transforms.shape[:3], self.size, self.types)
-        votes = np.einsum("pcust,pst->pcut", transforms, capsules).transpose(1, 0, 3, 2)
-        votes = votes.reshape(len(votes), -1, votes.shape[-1])
-        return _CleanPass(image, np.asarray(features)[0], grid, capsules[..., None], votes)
+        features = _convolved(image, self.first_kernel, 1) + self.first_bias
+        grid = _convolved(np.maximum(features, 0), self.second_kernel, self.stride) + self.second_bias
+        votes = self._capsules(grid).reshape(len(self.weights), 1, -1) @ self.weights
+        votes = np.ascontiguousarray(votes.reshape(len(votes), -1, self.classes).transpose(2, 0, 1))
+        return _CleanPass(image, features, grid, votes)
 
     def _capsules(self, cells: np.ndarray) -> np.ndarray:
-        """From `[n, types * size]` before the ReLU to squashed capsules, `[size, types, n]`."""
-        return np.ascontiguousarray(np.asarray(squash(np.maximum(cells, 0).reshape(-1, self.types, self.size))).T)
+        """`squash` of the cells after their ReLU, `[cells, types, size + 1]`.
+
+        What it adds to all of a capsule's entries stands apart in the last one, so that the ReLU's zeros stay zeros.
+        """
+        entries = np.maximum(cells, 0).reshape(-1, self.types, self.size)
+        norms = np.linalg.norm(entries + SQUASH_OFFSET, axis=-1, keepdims=True)
+        return np.concatenate([entries, np.full_like(norms, SQUASH_OFFSET)], axis=-1) * (norms / (1 + norms**2))
 
     def _grid_changes(self, clean: _CleanPass, positions: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
-        """What each probe adds to the grid, `[cells, probes, types * size]`, and which cells it reaches."""
+        """What each probe adds to the grid, `[probes, cells, types * size]`, and which cells it reaches."""
+        from pc_adv.backend.product_kernels import multiply
+
         rows, columns, channels = np.unravel_index(positions, clean.image.shape)
         down, across = (
             own[:, None] - np.arange(side) for own, side in zip((rows, columns), clean.features.shape, strict=False)
@@ -91,59 +97,54 @@ class CapsuleProbes:
         feature_changes = np.maximum(after, 0) - np.maximum(before, 0)
 
         height, width, depth = clean.grid.shape
-        changes = np.zeros((height * width, len(positions), depth), np.float32)
+        changes = np.zeros((len(positions), height * width, depth), np.float32)
         reached = np.zeros(changes.shape[:2], bool)
-        for tap_y, tap_x in np.ndindex(self.second_kernel.shape[:2]):
+        for (tap_y, tap_x), panels in self.taps.items():
             (row, off_row), (column, off_column) = divmod(y - tap_y, self.stride), divmod(x - tap_x, self.stride)
             used = (off_row == 0) & (off_column == 0) & (row >= 0) & (row < height) & (column >= 0) & (column < width)
-            places = (row * width + column)[used], probe[used]
-            changes[places] += feature_changes[used] @ self.second_kernel[tap_y, tap_x]
+            places = probe[used], (row * width + column)[used]
+            changes[places] += multiply(feature_changes[used], panels, depth)
             reached[places] = True
         return changes, reached
 
     def _lengths(self, clean: _CleanPass, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
-        changes, reached = self._grid_changes(clean, positions, values)
-        grid = clean.grid.reshape(len(reached), -1)
-        cells = [(cell, np.flatnonzero(reached[cell])) for cell in np.flatnonzero(reached.any(axis=1))]
-        changed = [(cell, probes, self._capsules(grid[cell] + changes[cell, probes])) for cell, probes in cells]
+        from capsnet_gtsrb.layers.capsule_kernels import weighted_sums
 
-        sums = np.tile(clean.votes.sum(axis=1), (len(positions), 1, 1))
-        for cell, probes, capsules in changed:
-            matrix = self.transforms[cell].reshape(-1, self.size * self.types)
-            differences = (capsules - clean.capsules[cell]).reshape(-1, len(probes))
-            sums[probes] += (differences.T @ matrix.T).reshape(-1, *sums.shape[1:])
-        outputs = np.asarray(squash(sums))
-        total = np.zeros_like(outputs)
-        for _ in range(self.iterations - 1):
+        changes, reached = self._grid_changes(clean, positions, values)
+        changed = np.zeros((*reached.shape, self.types, self.size + 1), np.float32)
+        changed[reached] = self._capsules(
+            clean.grid.reshape(reached.shape[1], -1)[reached.nonzero()[1]] + changes[reached]
+        )
+        changed, kept = (
+            changed.reshape(len(reached), *self.weights.shape[:2]),
+            np.repeat(~reached.T, self.types, axis=0),
+        )
+
+        total = np.zeros((len(positions), self.classes, clean.votes.shape[2]), np.float32)
+        sums = (kept.T.astype(np.float32) @ clean.votes).swapaxes(0, 1)
+        for number in range(self.iterations):
+            sums = self._route_kept(clean.votes, kept, total) if number else sums
+            outputs = np.asarray(squash(sums + weighted_sums(changed, self.weights, total)))
             total += outputs
-            sums = self._route_unreached(clean.votes, reached, total)
-            for cell, probes, capsules in changed:
-                sums[probes] += _route_cell(self.transforms[cell], capsules, total[probes])
-            outputs = np.asarray(squash(sums))
         return np.asarray(lengths(outputs))
 
-    def _route_unreached(self, votes: np.ndarray, reached: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    def _route_kept(self, votes: np.ndarray, kept: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """The weighted sum, `[probes, classes, units]`, of the clean votes that each probe leaves as they are."""
-        counted = np.repeat(~reached, self.types, axis=0)
         by_class = np.ascontiguousarray(outputs.transpose(1, 2, 0))
         sums = np.zeros_like(by_class)
-        for start in range(0, len(counted), _CELLS_A_BLOCK * self.types):
+        for start in range(0, len(kept), _CELLS_A_BLOCK * self.types):
             block = slice(start, start + _CELLS_A_BLOCK * self.types)
-            sums += votes[:, block].transpose(0, 2, 1) @ _couplings(votes[:, block] @ by_class, counted[block])
-        return np.ascontiguousarray(sums.transpose(2, 0, 1))
+            sums += votes[:, block].transpose(0, 2, 1) @ _couplings(votes[:, block] @ by_class, kept[block])
+        return sums.transpose(2, 0, 1)
 
 
-def _route_cell(transforms: np.ndarray, capsules: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """One cell's weighted votes, `[probes, classes, units]`, for its capsules `[size, types, probes]`."""
-    matrices = transforms.transpose(0, 2, 1)
-    projected = matrices @ outputs.transpose(1, 2, 0)
-    by_type = projected.reshape(-1, *capsules.shape)
-    couplings = _couplings(np.einsum("cstp,stp->ctp", by_type, capsules))
-    np.multiply(couplings[:, None], capsules, out=by_type)  # Reuses `projected`, which is still in cache.
-    return cast(np.ndarray, (projected.transpose(0, 2, 1) @ matrices).transpose(1, 0, 2))
+def _convolved(image: np.ndarray, kernel: np.ndarray, stride: int) -> np.ndarray:
+    """In NumPy, since oneDNN can take seconds to convolve a single image."""
+    patches = sliding_window_view(image, kernel.shape[:3])[::stride, ::stride, 0]
+    return np.tensordot(patches, kernel, 3)
 
 
-def _couplings(agreements: np.ndarray, counted: np.ndarray | bool = True) -> np.ndarray:
+def _couplings(agreements: np.ndarray, counted: np.ndarray) -> np.ndarray:
     """The softmax over the first axis times its length, in place, and zero where not `counted`."""
     agreements -= agreements.max(axis=0)
     np.exp(agreements, out=agreements)

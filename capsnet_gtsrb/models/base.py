@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import keras
+from keras import ops
 
 from capsnet_gtsrb.data.images import SIGN_SHAPE
+from pc_adv.backend import Tensor
 from pc_adv.support.errors import require_choice, require_count
 
 INITIALISATIONS = ("scaled", "original")
@@ -45,6 +47,11 @@ class SignClassifier(keras.Model):
         classes = list(self.class_names) if self.class_names else self.class_count
         own = {"classes": classes, "initialisation": self.initialisation, **self.options()}
         return {"name": self.name, "trainable": self.trainable, **own}
+
+
+def blank_images() -> Tensor:
+    """To build a model on. Two, since oneDNN can take seconds to convolve a single image."""
+    return ops.zeros((2, *SIGN_SHAPE))
 
 
 def original_initializer() -> keras.Initializer:

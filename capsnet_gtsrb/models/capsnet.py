@@ -8,7 +8,6 @@ import keras
 from keras import layers, ops
 
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
-from capsnet_gtsrb.data.images import SIGN_SHAPE
 from capsnet_gtsrb.layers.capsules import ClassCapsules, PrimaryCapsules, lengths, margin_loss, squash
 from capsnet_gtsrb.layers.fast_capsules import (
     MOST_CLASSES,
@@ -19,7 +18,7 @@ from capsnet_gtsrb.layers.fast_capsules import (
     frozen_routing,
 )
 from capsnet_gtsrb.layers.probes import CapsuleProbes
-from capsnet_gtsrb.models.base import SignClassifier, original_initializer
+from capsnet_gtsrb.models.base import SignClassifier, blank_images, original_initializer
 from pc_adv.backend import Tensor
 from pc_adv.backend.frozen import suits_kernels
 from pc_adv.support.errors import require_count, require_number
@@ -70,7 +69,7 @@ class CapsuleNet(SignClassifier):
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if not self.built:
-            self.class_capsules.build(self.primary(ops.zeros((1, *SIGN_SHAPE))).shape)
+            self.class_capsules.build(self.primary(blank_images()).shape)
 
     def primary(self, images: Tensor, training: bool = False) -> Tensor:
         """The primary capsules, `[batch, capsules, 16]`, which `class_capsules` and its `votes` take."""
@@ -79,8 +78,10 @@ class CapsuleNet(SignClassifier):
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         return lengths(self.class_capsules(self.primary(images, training), training=training))
 
-    def probe_path(self) -> CapsuleProbes:
+    def probe_path(self) -> CapsuleProbes | None:
         """A quicker way to the lengths of many one-value changes of an image, with the weights as they are now."""
+        if self.class_count > MOST_CLASSES:
+            return None
         return CapsuleProbes(self.convolution, self.primary_capsules, self.class_capsules)
 
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Layer:

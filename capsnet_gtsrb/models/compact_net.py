@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 import keras
-from keras import layers, ops
+from keras import layers
 
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
-from capsnet_gtsrb.data.images import SIGN_SHAPE
 from capsnet_gtsrb.layers.exposure import Exposure
-from capsnet_gtsrb.models.base import SignClassifier
+from capsnet_gtsrb.models.base import SignClassifier, blank_images
 from pc_adv.backend import Tensor
 from pc_adv.support.errors import require_count
 
@@ -43,7 +42,7 @@ class CompactNet(SignClassifier):
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if not self.built:
-            self.call(ops.zeros((1, *SIGN_SHAPE)))
+            self.call(blank_images())
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         for layer in self.steps:

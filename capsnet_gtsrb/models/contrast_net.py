@@ -7,9 +7,8 @@ import keras
 from keras import ops
 
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
-from capsnet_gtsrb.data.images import SIGN_SHAPE
 from capsnet_gtsrb.layers.contrasts import Contrasts
-from capsnet_gtsrb.models.base import SignClassifier
+from capsnet_gtsrb.models.base import SignClassifier, blank_images
 from pc_adv.backend import Tensor
 from pc_adv.certification.prototypes import Prototypes
 from pc_adv.victims.abilities import SurrogatePath
@@ -44,7 +43,7 @@ class ContrastNet(SignClassifier):
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if not self.built:
-            self.call(ops.zeros((1, *SIGN_SHAPE)))
+            self.call(blank_images())
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         return self.output_layer(self.contrasts(images))

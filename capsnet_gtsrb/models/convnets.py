@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-from keras import layers, ops
+from keras import layers
 
 from capsnet_gtsrb.data.classes import GTSRB_CLASSES
-from capsnet_gtsrb.data.images import SIGN_SHAPE
 from capsnet_gtsrb.layers.equalisation import LocalEqualisation
-from capsnet_gtsrb.models.base import SignClassifier, original_initializer
+from capsnet_gtsrb.models.base import SignClassifier, blank_images, original_initializer
 from pc_adv.backend import Tensor
 
 
@@ -26,7 +25,7 @@ class EqualisedNet(SignClassifier):
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if not self.built:
-            self.call(ops.zeros((1, *SIGN_SHAPE)))
+            self.call(blank_images())
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         hidden = self.equalisation(images)

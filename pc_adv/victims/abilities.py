@@ -97,7 +97,7 @@ class Abilities:
     is_random: bool = False
     fast_path: HasFastPath | None = None
     surrogates: Mapping[str, SurrogatePath] = field(default_factory=dict)
-    probes: Callable[[], Probes] | None = None
+    probes: Callable[[], Probes | None] | None = None
     exact_path: Callable[[Tensor], Tensor] | None = None
     defence: DefenceSpec | None = None
     twin: MakeTwin | None = None

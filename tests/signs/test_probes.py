@@ -11,8 +11,8 @@ IMAGE = noise(32, 32, 3)
 CORNERS = [0, 95, 2976, 3071]  # The last row and column lie outside every primary capsule's view.
 
 
-def small_net(cls=CapsuleNet, routing=3):
-    model = cls(5, filters=6, capsule_types=3, routing=routing)
+def small_net(cls=CapsuleNet, routing=3, classes=5):
+    model = cls(classes, filters=6, capsule_types=3, routing=routing)
     for bias in (model.convolution.bias, model.primary_capsules.convolution.bias):
         bias.assign(normal(*bias.shape))
     transforms = model.class_capsules.transforms
@@ -39,6 +39,13 @@ def test_the_attack_makes_the_same_image_either_way(monkeypatch):
     quick = attack.run(victim, IMAGE).iterates[-1]
     np.testing.assert_array_equal(quick.image, plain.image)
     assert (quick.queries, shown) == (plain.queries, [1, 1, 1, 1])
+
+
+def test_more_classes_than_the_loops_take_are_probed_as_whole_images():
+    victim, changed = Victim(small_net(classes=65)), IMAGE.copy()
+    changed.flat[1000] = 0
+    probed = probes_of(victim)(IMAGE, np.array([1000]), np.array([0]))
+    np.testing.assert_allclose(probed, victim.probabilities(changed[None] / 255), atol=1e-6)
 
 
 def test_a_subclass_is_probed_as_it_is_and_not_as_its_parent():
