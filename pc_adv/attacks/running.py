@@ -12,6 +12,7 @@ from pc_adv.attacks.base import Attack
 from pc_adv.attacks.goals import Goal
 from pc_adv.attacks.tasks import Task
 from pc_adv.attacks.triage import Reach, Triage
+from pc_adv.data.examples import Examples
 from pc_adv.support.errors import InputError, require_count
 from pc_adv.threats.base import Threat
 from pc_adv.victims.victim import Victim
@@ -86,6 +87,11 @@ def make_task(
     targets = goal.among(victim.logits(inputs), victim.spec.class_names) if goal else None
     queries = np.zeros(len(inputs), np.int64)
     return Task(Access(victim), threat, inputs, labels.astype(np.int32), targets, seeds, queries), clean
+
+
+def require_applicable(victim: Victim, threat: Threat, examples: Examples) -> None:
+    """Raise the threat's own `InputError` if it cannot change these examples for this model."""
+    make_task(victim, threat, examples.inputs(slice(1)), examples.labels[:1])[0].start()
 
 
 def attack_in_turn(

@@ -112,6 +112,11 @@ class Audit(_Tables):
         return cls(result=Result.load(folder), **vars(parsed(_Tables, read_json(path), path)))
 
 
+def load_finished(folder: Path) -> Audit | Result:
+    """What an audit or an evaluation wrote there."""
+    return (Audit if (folder / AUDIT_FILE).exists() else Result).load(folder)
+
+
 def summarise(result: Result, seen: Evidence, class_names: Sequence[str] | None) -> Audit:
     """The tables and warnings that these per-example outcomes amount to."""
     settings, columns = seen.settings, seen.columns

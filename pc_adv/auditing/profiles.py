@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pc_adv.auditing.outcome import Audit
-from pc_adv.results.result import AUDIT_FILE, RESULT_FILE, Result
+from pc_adv.auditing.outcome import Audit, load_finished
+from pc_adv.results.result import RESULT_FILE, Result
 from pc_adv.threats.base import Threat
 
 
@@ -34,8 +34,7 @@ class Profile(Audit):
     def load(cls, folder: str | Path) -> "Profile":
         """Read what an audit wrote there, with its parts."""
         whole = Audit.load(folder)
-        paths = {name: Path(folder, name) for name in whole.result.settings.get("parts", ())}
-        parts = {name: (Audit if (path / AUDIT_FILE).exists() else Result).load(path) for name, path in paths.items()}
+        parts = {name: load_finished(Path(folder, name)) for name in whole.result.settings.get("parts", ())}
         return cls(**vars(whole), parts=parts)
 
     def summary(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from pc_adv.attacks.running import make_task
+from pc_adv.attacks.running import require_applicable
 from pc_adv.auditing.domains import Domain
 from pc_adv.auditing.one_threat import audit_one, name_of
 from pc_adv.auditing.outcome import Audit
@@ -65,7 +65,7 @@ def _profile(
     victim, examples = settled(victim, examples)
     threats = [own.fitted_to(victim, examples) for own in threats]
     for threat in threats:  # One that cannot be applied is refused now, and not after the others.
-        make_task(victim, threat, examples.inputs(slice(1)), examples.labels[:1])[0].start()
+        require_applicable(victim, threat, examples)
     needs_proof = {"min_certified": 0.0} if "min_certified" in _given(gate) else {}
 
     def measure(threat: Threat, path: Path | None) -> Audit | Result:

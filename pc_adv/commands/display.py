@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 from pc_adv.commands.messages import with_flags
-from pc_adv.results.descriptions import describe_accuracy, describe_attack, remarks_on
+from pc_adv.results.descriptions import describe_accuracy, describe_attack, describe_difference, remarks_on
 from pc_adv.support.terminal import printable
 
 _UNWRAPPED = 10_000  # In a pipe or a log, no cell is ever folded.
@@ -174,13 +174,10 @@ def print_comparison(comparison: dict[str, Any]) -> None:
     """The models by letters, since their names may be long, and each pair's difference."""
     letters = {row["name"]: chr(ord("A") + number) for number, row in enumerate(comparison["models"])}
 
-    def points(pair: dict[str, Any]) -> str:
-        return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * own for own in (pair["difference"], *pair["interval"])))
-
     def cells(pair: dict[str, Any]) -> list[str]:
         first, second, p_value = letters[pair["first"]], letters[pair["second"]], pair["adjusted_p_value"]
         verdict = f"{first if pair['difference'] > 0 else second} is ahead" if p_value < 0.05 else "No clear difference"
-        return [f"{first} minus {second}", points(pair["clean"]), points(pair), f"{p_value:.2g}", verdict]
+        return [f"{first} minus {second}", *map(describe_difference, (pair["clean"], pair)), f"{p_value:.2g}", verdict]
 
     models = comparison["models"]
     rows = ([letters[row["name"]], row["name"], _accuracy(row, "clean"), _accuracy(row, "robust")] for row in models)

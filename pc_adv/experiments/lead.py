@@ -19,6 +19,7 @@ from pc_adv.experiments.job import Job
 from pc_adv.experiments.regimes import REGIMES
 from pc_adv.experiments.store import StoredModel
 from pc_adv.experiments.tables import Table, beside_paper, percent
+from pc_adv.results.descriptions import describe_difference
 from pc_adv.results.intervals import interval_of
 from pc_adv.results.pictures import CLEAN, FOOLED, HELD
 from pc_adv.results.records import Records
@@ -85,18 +86,14 @@ def _differences(records: Records) -> Table:
     pairs += [(("softpool", _SAME), ("max", _SAME)), (("max", _FULL), ("max", _SAME))]
     for ahead, behind in (pair for pair in pairs if set(pair) <= runs.keys()):
         holds = [[np.array(runs[own]["holds"][attack], bool) for own in (ahead, behind)] for attack in ATTACKS]
-        pgd, audit = (paired_test(*own) for own in holds)
+        pgd, audit = (describe_difference(paired_test(*own)) for own in holds)
         theirs = [published.FIGURE_6A.get(own[0], (None, None))[1] for own in (ahead, behind)]
         claimed = theirs[0] - theirs[1] if theirs[0] and theirs[1] and ahead[0] != behind[0] else None
         names = [_title(own, runs[own]) for own in (ahead, behind)]
-        rows.append([*names, _points(pgd), "" if claimed is None else f"{claimed:+.1f}", _points(audit)])
+        rows.append([*names, pgd, "" if claimed is None else f"{claimed:+.1f}", audit])
     note = "Brackets hold paired 95% intervals over the clouds, for these very models and not for training anew."
     header = ["First", "Second", "PGD-200", "Paper", "Audit"]
     return Table("lead-differences", "The first minus the second, in points", header, rows, [note])
-
-
-def _points(pair: Mapping[str, Any]) -> str:
-    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * own for own in (pair["difference"], *pair["interval"])))
 
 
 def figures(records: Records) -> dict[str, Figure]:

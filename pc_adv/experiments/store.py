@@ -1,7 +1,5 @@
 """The trained models that experiments share, with the evaluations that were run on them."""
 
-import hashlib
-import json
 import re
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +19,7 @@ from pc_adv.evaluation.run import evaluate
 from pc_adv.experiments.regimes import Regime
 from pc_adv.results.checkpoints import CARD_FILE
 from pc_adv.results.formats import read_json
+from pc_adv.results.journal import settings_digest
 from pc_adv.results.parts import PARTS_FOLDER, PartsFolder
 from pc_adv.results.result import RESULT_FILE, Result
 from pc_adv.threats.balls import LinfBall
@@ -41,7 +40,7 @@ class StoredModel:
         self.training, self.test, self.recipe = training, test, replace(regime.recipe, seed=seed)
         self._architecture = choose_architecture({}, backbone, pooling) | dict(regime.sizes)
         recipe = {name: value for name, value in self.recipe.describe().items() if name not in _UNCHOSEN}
-        key = _digest(self._architecture, recipe, training.describe(), test.describe())
+        key = settings_digest(self._architecture, recipe, training.describe(), test.describe())
         self.folder = root / re.sub(r"[^\w-]", "-", f"{backbone}-{pooling}-{key}")
 
     def passes_to_train(self) -> float:
@@ -77,14 +76,14 @@ class StoredModel:
     def attacked(self, examples: Examples, attack: Attack, seed: int, epsilon: float = PAPER_EPSILON) -> Result:
         """`evaluate` in L-infinity, resumed or read back if it ran before."""
         settings = {name: value for name, value in attack.describe().items() if name != "title"}
-        out = self.folder / f"{attack.name}-{_digest(settings, examples.describe(), seed, epsilon)}"
+        out = self.folder / f"{attack.name}-{settings_digest(settings, examples.describe(), seed, epsilon)}"
         if _is_finished(out):
             return Result.load(out)
         return evaluate(self.victim, examples, attack, LinfBall(epsilon), seed=seed, out=out)
 
     def audited(self, examples: Examples, seed: int, quick: bool) -> Audit:
         """The same for the main figure of `audit`."""
-        out = self.folder / f"audit-{_digest(examples.describe(), seed, quick, VERSION)}"
+        out = self.folder / f"audit-{settings_digest(examples.describe(), seed, quick, VERSION)}"
         if _is_finished(out):
             return Audit.load(out)
         return audit(self.victim, examples, quick=quick, seed=seed, out=out, brief=True)
@@ -92,7 +91,3 @@ class StoredModel:
 
 def _is_finished(out: Path) -> bool:
     return (out / RESULT_FILE).exists() and not PartsFolder(out / PARTS_FOLDER).is_resumable()
-
-
-def _digest(*settings: Any) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:10]

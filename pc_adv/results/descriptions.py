@@ -31,6 +31,11 @@ def describe_attacker(model: dict[str, Any]) -> str | None:
     return f"The attacker was adaptive: it knew of {model['defence']}."
 
 
+def describe_difference(pair: dict[str, Any]) -> str:
+    """A paired difference and its interval, in points."""
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * own for own in (pair["difference"], *pair["interval"])))
+
+
 def describe_accuracy(accuracy: float, interval: list[float]) -> str:
     return f"{accuracy:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
 

@@ -1,5 +1,6 @@
 """How all long work resumes. It is stored step by step, beside the settings with which it began."""
 
+import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -64,6 +65,11 @@ def complete(title: str, steps: Mapping[str, Callable[[], object]], finished: Co
                 cure = "Repeat the command to resume." if out else "With `out`, a run resumes where it stopped."
                 raise ServerError(f"{error} {cure}") from error
             update(advance=1)
+
+
+def settings_digest(*settings: Any) -> str:
+    """Ten characters that tell these settings apart in a folder's name."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def first_difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from pc_adv.attacks.pgd import PGD
-from pc_adv.auditing.outcome import Audit
+from pc_adv.auditing.outcome import load_finished
 from pc_adv.backend import environment
 from pc_adv.certification.proofs import proven
 from pc_adv.data.examples import Examples
@@ -18,7 +18,7 @@ from pc_adv.results.checkpoints import CARD_FILE
 from pc_adv.results.formats import parsed, write_json
 from pc_adv.results.intervals import interval
 from pc_adv.results.measurements import AVERAGE, PROOF, ROTATED, Measurement, card_figures
-from pc_adv.results.result import AUDIT_FILE, Result
+from pc_adv.results.result import Result
 from pc_adv.support.errors import InputError
 from pc_adv.threats.base import Threat
 from pc_adv.victims.adapter import weights_hash
@@ -95,7 +95,7 @@ def measurements_in(summary: dict[str, Any]) -> list[Measurement]:
 
 def with_result(card: dict[str, Any], folder: Path, *, overwrite: bool) -> dict[str, Any]:
     """The card with the figures of the audit or the evaluation in `folder`, or of each part of a profile."""
-    summary = (Audit.load(folder) if (folder / AUDIT_FILE).exists() else Result.load(folder)).summary()
+    summary = load_finished(folder).summary()
     if parts := summary["settings"].get("parts"):
         return reduce(lambda own, name: with_result(own, folder / name, overwrite=overwrite), parts, card)
     if reason := _unfit_for(card, summary["settings"]):

@@ -231,6 +231,23 @@ def test_a_finished_result_counts_only_if_it_is_of_this_model_sample_and_ball(bo
     assert board("--result", "same")["robust_accuracy"] == pc_adv.Result.load("same").robust_accuracy < 1
 
 
+def test_measuring_anew_keeps_what_other_attacks_broke_even_if_an_answer_has_tipped(board, monkeypatch):
+    monkeypatch.setattr("pc_adv.auditing.cascade.proven", lambda _, __, inputs, ___: np.zeros(len(inputs), bool))
+    victim, test = pc_adv.load_victim("mine.keras"), pc_adv.load_data("data", up="y", rescale=False)
+    pc_adv.evaluate(victim, test.sample(12), ANNEALED, pc_adv.LinfBall(0.05), out="theirs")
+    stored = Record.load(Path(board("--result", "theirs")["record"]))
+    tipped, evaluate = np.flatnonzero(stored.holds)[0], measuring.evaluate
+
+    def tipping(*arguments, **options):
+        result = evaluate(*arguments, **options)
+        result.clean_predictions[tipped] = 9
+        return result
+
+    monkeypatch.setattr(measuring, "evaluate", tipping)
+    monkeypatch.setattr(measuring.Entrant, "_other_answers", lambda *_: None)
+    assert board("--overwrite")["robust_accuracy"] == pytest.approx((stored.holds.sum() - 1) / 12)
+
+
 def test_the_sample_does_not_follow_a_models_order_of_the_classes(board, monkeypatch):
     monkeypatch.setattr(measuring.Entrant, "complete", lambda *_: None)
     Path("order.txt").write_text("\n".join(reversed(MODELNET10_CLASSES)))

@@ -1,7 +1,5 @@
 """Measuring what a record lacks. It is stored after each step, so a killed run goes on from there."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,20 +9,20 @@ import numpy as np
 
 from pc_adv.attacks.base import Attack
 from pc_adv.attacks.pgd import PGD
-from pc_adv.attacks.running import make_task
+from pc_adv.attacks.running import require_applicable
 from pc_adv.auditing.domains import Domain
 from pc_adv.auditing.leaderboard import records
 from pc_adv.auditing.leaderboard.records import BOARDS, Record, Sample, ThreatTrial, Trial, suite_title, to_bits
 from pc_adv.auditing.one_threat import audit_one
-from pc_adv.auditing.outcome import Audit
+from pc_adv.auditing.outcome import Audit, load_finished
 from pc_adv.auditing.profiles import is_finished, result_in
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.readings import settled
 from pc_adv.evaluation.run import attack_name, evaluate
 from pc_adv.results.descriptions import describe_attack
-from pc_adv.results.journal import first_difference
+from pc_adv.results.journal import first_difference, settings_digest
 from pc_adv.results.measurements import PAPER_ATTACK
-from pc_adv.results.result import AUDIT_FILE, Result
+from pc_adv.results.result import Result
 from pc_adv.support.errors import InputError, ServerError
 from pc_adv.support.terminal import log
 from pc_adv.threats.base import Threat
@@ -95,12 +93,17 @@ class Entrant:
         kept = vars(stored.model_copy(deep=True))
         if self.overwrite:
             kept = {key: kept[key] for key in ("about", "credit", "reported")}
-            kept["trials"] = [own for own in stored.trials if own.on_survivors and stored.clean == self.record.clean]
+            usual, clean = (suite_title("standard"), PAPER_ATTACK), records.to_flags(self.record.clean)
+            kept["trials"] = [
+                own.model_copy(update={"holds": to_bits(clean & records.to_flags(own.holds))})
+                for own in stored.trials
+                if own.on_survivors or own.title not in usual
+            ]
         vars(self.record).update(kept)
 
     def take(self, folder: Path) -> None:
         """Count a finished audit or evaluation of this model on the board's sample."""
-        found = (Audit if (folder / AUDIT_FILE).exists() else Result).load(folder)
+        found = load_finished(folder)
         result, data = result_in(found), self.examples.describe()
         ours = {"model": self.record.model, "data": data, "threat": self.ball.describe(), "goal": None}
         reason = first_difference({key: result.settings.get(key) for key in ours}, ours)
@@ -133,8 +136,8 @@ class Entrant:
         if not (len(rows) and all(first_difference(own.method.get("asked", {}), asked) for own in record.trials)):
             return
         log.info(f"{record.name} on {record.board}: {describe_attack(asked)}, on {len(rows)} examples.")
-        digest = hashlib.sha256(json.dumps([asked, rows.tolist()]).encode()).hexdigest()[:10]
-        result = self._evaluated(self.examples.subset(rows), attack, self.ball, f"attack-{digest}")
+        folder = f"attack-{settings_digest(asked, rows.tolist())}"
+        result = self._evaluated(self.examples.subset(rows), attack, self.ball, folder)
         holds = np.isin(np.arange(len(record.clean)), rows[result.adversarial_predictions == result.labels])
         title, method = describe_attack(result.settings["attack"]), _method(result) | {"asked": asked}
         record.trials.append(Trial(title=title, holds=to_bits(holds), on_survivors=True, method=method))
@@ -153,7 +156,7 @@ class Entrant:
         threat, examples = self.domain.threats[name], self.examples.subset(rows)
         try:
             threat = threat.fitted_to(self.victim, examples)
-            make_task(self.victim, threat, examples.inputs(slice(1)), examples.labels[:1])[0].start()
+            require_applicable(self.victim, threat, examples)
         except ServerError:
             raise
         except InputError as error:
