@@ -25,7 +25,7 @@ Near = tuple[np.ndarray, np.ndarray, np.ndarray]  # Points, channels, and the po
 
 
 @summing_part
-def _scan(products: np.ndarray, points: int, found: np.ndarray, start: int) -> None:
+def scan(products: np.ndarray, points: int, found: np.ndarray, start: int) -> None:
     """Fill a panel of the first three rows of `found` with each maximum, the first point that has it, and the mean."""
     for lane in range(0, PANEL, 2 * WIDTH):  # Two at a time, since each waits for its last comparison.
         best = other_best = filled(-np.inf)
@@ -38,6 +38,9 @@ def _scan(products: np.ndarray, points: int, found: np.ndarray, start: int) -> N
         share = filled(1 / points)
         for number, lanes in enumerate((best, other_best, where, other_where, total * share, other_total * share)):
             store(found, number // 2 * found.shape[1] + start + lane + number % 2 * WIDTH, lanes)
+    for channel in range(start, start + PANEL):
+        if np.isnan(found[2, channel]):
+            found[0, channel] = np.nan
 
 
 @summing_part
@@ -83,10 +86,7 @@ def _highest(
     pack(cloud, cloud[:0], packed)
     for start in range(0, channels, PANEL):
         multiply_panel(packed, points, panels[start // PANEL], filled_panel(0), products)
-        _scan(products, points, found, start)
-        for channel in range(start, start + PANEL):
-            if np.isnan(found[2, channel]):
-                found[0, channel] = np.nan
+        scan(products, points, found, start)
         if heat:
             count = _list_near(products, nearest, found, start, heat, near, count)
     for place in range(0, count, WIDTH):

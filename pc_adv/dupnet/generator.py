@@ -9,7 +9,7 @@ from keras import ops
 
 from pc_adv.backend import Tensor
 from pc_adv.pointnet.neighbours import farthest_point_sample, gather, point_count
-from pc_adv.pointnet.set_abstraction import Abstraction, SetAbstraction, propagate
+from pc_adv.pointnet.set_abstraction import SetAbstraction, propagate
 from pc_adv.pointnet.shared_mlp import SharedMLP, by_row
 from pc_adv.support.errors import require_count
 
@@ -48,13 +48,17 @@ class PUNet(keras.Model):
         self.built = True
 
     def call(self, points: Tensor) -> Tensor:
-        return self._through(self.levels, False, points)
+        return self._through(self.levels, self.branches, False, points)
 
-    def quick_pass(self) -> Callable[[Tensor], Tensor]:
-        """`call` without the work on empty slots, which are most of them. It is not for an export."""
-        return partial(self._through, [level.fast_path(training=False) for level in self.levels], True)
+    def quick_pass(self, *, training: bool) -> Callable[[Tensor], Tensor]:
+        """`call` without the work on empty slots, which are most of them. It is not for an export.
 
-    def _through(self, levels: Sequence[Abstraction], fast: bool, points: Tensor) -> Tensor:
+        Only in `training` do the weights get a gradient.
+        """
+        levels, branches = ([part.fast_path(training=training) for part in own] for own in (self.levels, self.branches))
+        return partial(self._through, levels, branches, True)
+
+    def _through(self, levels: Sequence[Any], branches: Sequence[Any], fast: bool, points: Tensor) -> Tensor:
         size = point_count(points)
         sampled = gather(points, farthest_point_sample(points, size, fast=fast))
         finer, features, joined = points, None, [points]
@@ -67,7 +71,7 @@ class PUNet(keras.Model):
                 reduced = by_row([self.reductions[depth - 1]], features)
                 joined.append(ops.relu(propagate(points, centres, reduced, fast=fast)))
         described = ops.concatenate(joined[::-1], axis=-1)
-        expanded = ops.concatenate([branch(described) for branch in self.branches], axis=1)
+        expanded = ops.concatenate([branch(described) for branch in branches], axis=1)
         return ops.cast(by_row([self.hidden_layer, self.output_layer], expanded), points.dtype)
 
     def get_config(self) -> dict[str, Any]:

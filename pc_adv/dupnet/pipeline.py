@@ -86,8 +86,8 @@ class DUPNet(keras.Model):
     def fast_path(self, shape: Sequence[int], *, training: bool) -> Callable[[Tensor], Tensor]:
         """The fast paths of the parts that have one."""
         if not (fast := self.undefended.abilities.fast_path):
-            return self._before(partial(self._classify, training=training))
-        return self._before(fast.fast_path(self._restored_shape(shape), training=training))
+            return self._before(partial(self._classify, training=training), training)
+        return self._before(fast.fast_path(self._restored_shape(shape), training=training), training)
 
     def surrogate_paths(self) -> dict[str, SurrogatePath]:
         """The classifier's."""
@@ -109,8 +109,8 @@ class DUPNet(keras.Model):
     def _classify(self, restored: Tensor, training: bool) -> Tensor:
         return self.classifier(restored, training=True) if training else self.undefended.passes.forward(restored)
 
-    def _before(self, classify: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        upsample = None if self.upsampler is None else self.upsampler.quick_pass()
+    def _before(self, classify: Callable[..., Tensor], training: bool = False) -> Callable[..., Tensor]:
+        upsample = None if self.upsampler is None else self.upsampler.quick_pass(training=training)
         return lambda points, *more: classify(self._restored(upsample, True, points), *more)
 
     def _restored(self, upsample: Callable[[Tensor], Tensor] | None, fast: bool, points: Tensor) -> Tensor:

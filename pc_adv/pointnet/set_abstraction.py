@@ -7,6 +7,8 @@ from keras import ops
 
 from pc_adv import backend
 from pc_adv.backend import Tensor, Tensors
+from pc_adv.backend.frozen import suits_kernels
+from pc_adv.pointnet.frozen_balls import FrozenBalls
 from pc_adv.pointnet.neighbours import ball_query, flat_indices, gather, nearest, point_count
 from pc_adv.pointnet.shared_mlp import SharedMLP
 
@@ -43,11 +45,12 @@ class SetAbstraction(keras.layers.Layer):
         """
         neighbours = max(1, round(share * self.neighbours))
         fixed = None if training and self.mlp.normalised else self.mlp.folded()
+        frozen = FrozenBalls(fixed[1:]) if fixed and not training and suits_kernels(fixed[0][0]) else None
 
         def forward(points: Tensor, features: Tensor | None, centres: Tensor) -> Tensor:
             indices = ball_query(points, centres, self.radius, neighbours, fast=True)
             if fixed:
-                return _pooled(fixed, points, features, centres, indices)
+                return _pooled(fixed, points, features, centres, indices, frozen)
             sample = _groups(points, features, centres, indices[:, :, ::_SAMPLE_STRIDE])
             layers = self.mlp.folded_for(ops.reshape(sample, (-1, centres.shape[1] * sample.shape[2], sample.shape[3])))
             return _pooled(layers, points, features, centres, indices)
@@ -55,24 +58,41 @@ class SetAbstraction(keras.layers.Layer):
         return forward
 
 
-def _pooled(layers: list[Tensors], points: Tensor, features: Tensor | None, centres: Tensor, indices: Tensor) -> Tensor:
+def _pooled(
+    layers: list[Tensors],
+    points: Tensor,
+    features: Tensor | None,
+    centres: Tensor,
+    indices: Tensor,
+    frozen: FrozenBalls | None = None,
+) -> Tensor:
     """The first layer runs on each point and not on each pair, and a CPU skips the empty slots."""
-    (first_kernel, first_bias), *middle, (last_kernel, last_bias) = layers
+    (first_kernel, first_bias), *later = layers
     inputs = points if features is None else ops.concatenate([points, features], axis=-1)
     by_point = ops.matmul(ops.reshape(inputs, (-1, inputs.shape[-1])), first_kernel)
     by_centre = first_bias - ops.matmul(ops.reshape(centres, (-1, 3)), first_kernel[:3])
 
-    slots, is_ragged = indices.shape[-1], backend.tuned_for_cpu()
+    slots = indices.shape[-1]
     members = ops.reshape(flat_indices(indices, point_count(points)), (-1, slots))
-    if is_ragged:
+    if not backend.tuned_for_cpu():
+        pooled = ops.max(_products(later, ops.take(by_point, members, axis=0) + by_centre[:, None]), axis=1)
+    else:
         balls, filled = ops.nonzero(ops.logical_or(members != members[:, :1], ops.arange(slots) == 0))
-        members, by_centre = ops.take(members, balls * slots + filled), ops.take(by_centre, balls, axis=0)
-    hidden = ops.relu(ops.take(by_point, members, axis=0) + (by_centre if is_ragged else by_centre[:, None]))
-    for kernel, bias in middle:
-        hidden = ops.relu(ops.matmul(hidden, kernel) + bias)
-    hidden = ops.matmul(hidden, last_kernel)
-    pooled = ops.segment_max(hidden, balls, sorted=True) if is_ragged else ops.max(hidden, axis=1)
-    return ops.reshape(ops.relu(pooled + last_bias), (-1, centres.shape[1], last_kernel.shape[1]))
+        members = ops.take(members, balls * slots + filled)
+        if frozen:
+            pooled = frozen(by_point, by_centre, members, balls)
+        else:
+            first = ops.take(by_point, members, axis=0) + ops.take(by_centre, balls, axis=0)
+            pooled = ops.segment_max(_products(later, first), balls, sorted=True)
+    last_bias = later[-1][1]
+    return ops.reshape(ops.relu(pooled + last_bias), (-1, centres.shape[1], last_bias.shape[0]))
+
+
+def _products(layers: list[Tensors], hidden: Tensor) -> Tensor:
+    """From the first layer before its ReLU to the last one before its bias."""
+    for kernel, bias in layers[:-1]:
+        hidden = ops.matmul(ops.relu(hidden), kernel) + bias
+    return ops.matmul(ops.relu(hidden), layers[-1][0])
 
 
 def _groups(points: Tensor, features: Tensor | None, centres: Tensor, indices: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from keras import ops
 
 from pc_adv.backbones.point_layers import PointNetLayer
 from pc_adv.backend import Tensor, Tensors
+from pc_adv.backend.frozen import FrozenDense, suits_kernels
 from pc_adv.backend.smoothing import temperature_at
 from pc_adv.pooling.feature_map import FeatureMap
 
@@ -45,7 +46,11 @@ class SharedMLP(keras.layers.Layer):
 
     def fast_path(self, *, training: bool) -> Callable[[Tensor], Tensor]:
         """`call` on so few points that `deferred` would gain nothing."""
-        return partial(by_row, [block.fast_path(training=training) for block in self.blocks])
+        if self.normalised:
+            return partial(by_row, [block.fast_path(training=training) for block in self.blocks])
+        if training or not suits_kernels(self.blocks[0].kernel):
+            return self
+        return partial(by_row, [partial(FrozenDense(*layer), rectified=True) for layer in self.folded()])
 
     def deferred(self, *, training: bool) -> Callable[[Tensor], FeatureMap]:
         """`call` on `[batch, points, width]` with batch normalisation folded, and the last product left undone."""

@@ -75,6 +75,21 @@ def test_a_level_trains_as_its_plain_form_but_for_the_sampled_statistics(monkeyp
     assert_same_with_gradients(plain, quick, CLOUDS, [block.dense.kernel for block in level.mlp.blocks])
 
 
+@pytest.mark.parametrize("widths", [(5, 7), (70, 6, 9, 130)])
+def test_a_level_in_an_attack_is_its_plain_form_at_any_widths_and_passes_nan_on(widths):
+    level, features = disturb(SetAbstraction(0.3, 6, 4, widths)), tf.Variable(normal(2, 48, 4))
+    paths = level, level.fast_path(training=False)
+    plain, quick = (lambda points, path=path: path(points, features, points[:, :9]) for path in paths)
+    assert_same_with_gradients(plain, quick, CLOUDS, [features])
+    features[0, 0, 0].assign(np.nan)
+    assert np.isnan(quick(tf.constant(CLOUDS))[:, 0]).all(axis=1).tolist() == [True, False]
+
+
+def test_in_training_the_upsamplers_quick_pass_has_the_gradients_of_all_its_weights():
+    model = pc_adv.load_model("punet")
+    assert_same_with_gradients(model, model.quick_pass(training=True), CLOUDS, model.trainable_weights)
+
+
 def test_the_penalty_is_each_examples_own_and_zero_on_rotations():
     matrices = np.float32([np.eye(2), [[0.6, -0.8], [0.8, 0.6]], 2 * np.eye(2)])
     np.testing.assert_allclose(orthogonality_penalty(matrices), [0, 0, 9], atol=1e-6)

@@ -126,7 +126,7 @@ class _PatchTrainer(Trainer):
         return (tuple(map(backend.with_shape, data, shapes)),), nullcontext()
 
     def call(self, pairs: Tensors) -> Tensor:
-        outputs = self.network.quick_pass()(pairs[0])
+        outputs = self.network.quick_pass(training=True)(pairs[0])
         losses = _DISTANCE_WEIGHT * chamfer_distance(outputs, pairs[1], fast=True) + repulsion(outputs, fast=True)
         self.add_loss(ops.mean(losses))
         return outputs
@@ -139,7 +139,10 @@ class _PatchTrainer(Trainer):
         """Chamfer distances to whole clouds: of a random share of their points once upsampled, and of that share."""
 
         def both(share: Tensor, whole: Tensor) -> Tensors:
-            return tuple(chamfer_distance(own, whole, fast=True) for own in (self.network.quick_pass()(share), share))
+            return tuple(
+                chamfer_distance(own, whole, fast=True)
+                for own in (self.network.quick_pass(training=False)(share), share)
+            )
 
         random, size = np.random.default_rng(0), clouds.shape[0] // self.recipe.ratio
         batches = map(clouds.inputs, clouds.batches(8))
