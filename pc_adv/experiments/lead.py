@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from pc_adv.attacks.pgd import PGD
 from pc_adv.auditing.comparison import paired as paired_test
 from pc_adv.auditing.suites import VERSION
 from pc_adv.data.examples import Examples
 from pc_adv.experiments import published
 from pc_adv.experiments.cells import Bench, Cell, captioned, method_notes, poolings_in, title_of
-from pc_adv.experiments.claims import ATTACKS, AUDIT_PASSES, audit_note, outcomes_of
+from pc_adv.experiments.claims import AUDIT_PASSES, audit_note, outcomes_of
 from pc_adv.experiments.job import Job
 from pc_adv.experiments.regimes import REGIMES
 from pc_adv.experiments.store import StoredModel
@@ -28,13 +29,16 @@ from pc_adv.support.terminal import printable
 _CLOUDS = {"smoke": 4, "cpu": 500, "paper": None}
 _POOLINGS = ("max", "softpool", "deepsym")
 _SAME, _FULL = "same", "full"  # Trained as long as the others, and as long as in the paper.
+_ATTACKS = {"last": "PGD-200, last step", "pgd": "PGD-200, any step", "audit": "Audit"}
+_ATTACK_COLUMNS = (_ATTACKS["last"], "Paper", _ATTACKS["pgd"], _ATTACKS["audit"])
+_LAST_STEP = "Our other pages count a cloud as broken if any step fools the model, and not only the last."
 _CURVES = {"loss": "Training loss", "val_accuracy": "Validation, clean", "val_robust_accuracy": "Validation, PGD-10"}
 
 
 def measure(job: Job) -> Records:
     bench, quick = Bench(job, "scaled", _POOLINGS), job.budget == "smoke"
     sample = bench.sample(_CLOUDS[job.budget])
-    cells = [Cell(_SAME, AUDIT_PASSES * len(sample), partial(_measured, sample, job.seed, quick))]
+    cells = [Cell(_SAME, (AUDIT_PASSES + PGD().steps) * len(sample), partial(_measured, sample, job.seed, quick))]
     full = replace(REGIMES["smoke" if quick else "paper"]["pgd1"].recipe, seed=job.seed)
     if full.epochs != bench.regime.recipe.epochs:
         cells.append(replace(cells[0], name=_FULL, recipe=full, only="max"))
@@ -44,7 +48,9 @@ def measure(job: Job) -> Records:
 def _measured(sample: Examples, seed: int, quick: bool, model: StoredModel) -> dict[str, Any]:
     history = model.history()
     curves = {name: [round(row[name], 4) for row in history] for name in _CURVES}
-    return outcomes_of(sample, seed, quick, model) | {"curves": curves}
+    cell, (holds, seconds) = outcomes_of(sample, seed, quick, model), model.held_at_last_step(sample, seed)
+    cell["holds"]["last"] = holds.astype(int).tolist()
+    return cell | {"curves": curves, "seconds": cell["seconds"] + seconds}
 
 
 def _runs(records: Records) -> dict[tuple[str, str], dict[str, Any]]:
@@ -72,12 +78,13 @@ def tables(records: Records) -> list[Table]:
 
     rows = []
     for run, cell in _runs(records).items():
-        pgd, audit = (with_interval(cell["holds"][attack]) for attack in ATTACKS)
-        beside = beside_paper((percent(cell["clean_accuracy"]), pgd), published.FIGURE_6A.get(run[0], (None, None)))
-        rows.append([_title(run, cell), *beside, audit, ", ".join(cell["warnings"]) or "None"])
-    header = ["Pooling", "Clean", "Paper", "PGD-200", "Paper", "Audit", "Its warnings"]
-    notes = [*_notes(records), "The paper trains for 250 epochs."]
-    return [Table("lead", "Figure 6(a) at full size: accuracy in %", header, rows, notes), _differences(records)]
+        last, *stronger = (with_interval(cell["holds"][attack]) for attack in _ATTACKS)
+        beside = beside_paper((percent(cell["clean_accuracy"]), last), published.FIGURE_6A.get(run[0], (None, None)))
+        rows.append([_title(run, cell), *beside, *stronger, ", ".join(cell["warnings"]) or "None"])
+    header = ["Pooling", "Clean", "Paper", *_ATTACK_COLUMNS, "Its warnings"]
+    notes = [*_notes(records), "The paper trains for 250 epochs.", _LAST_STEP]
+    accuracies = Table("lead", "Figure 6(a) at full size: accuracy in %", header, rows, notes)
+    return [own for own in (accuracies, _differences(records)) if own.rows]
 
 
 def _differences(records: Records) -> Table:
@@ -85,14 +92,14 @@ def _differences(records: Records) -> Table:
     pairs = [(("deepsym", _SAME), run) for run in runs if run[0] != "deepsym"]
     pairs += [(("softpool", _SAME), ("max", _SAME)), (("max", _FULL), ("max", _SAME))]
     for ahead, behind in (pair for pair in pairs if set(pair) <= runs.keys()):
-        holds = [[np.array(runs[own]["holds"][attack], bool) for own in (ahead, behind)] for attack in ATTACKS]
-        pgd, audit = (describe_difference(paired_test(*own)) for own in holds)
+        holds = [[np.array(runs[own]["holds"][attack], bool) for own in (ahead, behind)] for attack in _ATTACKS]
+        last, *stronger = (describe_difference(paired_test(*own)) for own in holds)
         theirs = [published.FIGURE_6A.get(own[0], (None, None))[1] for own in (ahead, behind)]
         claimed = theirs[0] - theirs[1] if theirs[0] and theirs[1] and ahead[0] != behind[0] else None
         names = [_title(own, runs[own]) for own in (ahead, behind)]
-        rows.append([*names, pgd, "" if claimed is None else f"{claimed:+.1f}", audit])
+        rows.append([*names, last, "" if claimed is None else f"{claimed:+.1f}", *stronger])
     note = "Brackets hold paired 95% intervals over the clouds, for these very models and not for training anew."
-    header = ["First", "Second", "PGD-200", "Paper", "Audit"]
+    header = ["First", "Second", *_ATTACK_COLUMNS]
     return Table("lead-differences", "The first minus the second, in points", header, rows, [note])
 
 

@@ -6,7 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pc_adv.attacks.base import Attack
+from pc_adv.attacks.pgd import PGD
 from pc_adv.auditing.outcome import Audit
 from pc_adv.auditing.suites import VERSION
 from pc_adv.clouds.domain import audit
@@ -17,10 +20,12 @@ from pc_adv.clouds.training.run import train
 from pc_adv.data.examples import Examples
 from pc_adv.evaluation.run import evaluate
 from pc_adv.experiments.regimes import Regime
+from pc_adv.experiments.study import Columns, column, measure_in_batches, without_stopping
 from pc_adv.results.checkpoints import CARD_FILE
 from pc_adv.results.formats import read_json
 from pc_adv.results.journal import settings_digest
 from pc_adv.results.parts import PARTS_FOLDER, PartsFolder
+from pc_adv.results.records import Records
 from pc_adv.results.result import RESULT_FILE, Result
 from pc_adv.threats.balls import LinfBall
 from pc_adv.training.folder import RunFolder
@@ -80,6 +85,19 @@ class StoredModel:
         if _is_finished(out):
             return Result.load(out)
         return evaluate(self.victim, examples, attack, LinfBall(epsilon), seed=seed, out=out)
+
+    def held_at_last_step(self, examples: Examples, seed: int) -> tuple[np.ndarray, float]:
+        """Which examples are right after all 200 steps of PGD, whatever happened on the way, and the seconds."""
+        settings, run = {"data": examples.describe(), "seed": seed}, PGD().last_iterate
+        records = Records(self.folder / f"last-step-{settings_digest(settings)}", settings)
+
+        def measure(batch: slice) -> Columns:
+            own = examples.subset(np.arange(len(examples))[batch])
+            attacked = without_stopping(run, self.victim, own, seed)
+            return {"holds": self.victim.predictions(attacked) == own.labels}
+
+        measure_in_batches(records, "PGD", examples, measure)
+        return column(records, "PGD", "holds"), sum(records[key]["seconds"] for key in records)
 
     def audited(self, examples: Examples, seed: int, quick: bool) -> Audit:
         """The same for the main figure of `audit`."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy.stats import ttest_rel
 
 import pc_adv
@@ -194,6 +195,21 @@ def test_the_lead_runs_with_max_at_two_lengths(run_command):
         ["DeepSym, 2 epochs", "MAX, 1 epochs"],
         ["MAX, 1 epochs", "MAX, 2 epochs"],
     ]
+
+
+def test_pgds_last_step_is_judged_whatever_happened_before(tmp_path):
+    clouds = np.zeros((3, 1, 3), np.float32)
+    clouds[:, 0, 0] = 0.04, 0.06, 1.0
+
+    def scores(points):  # Class 1 wins below 0, and in a groove that PGD crosses on its way down from 1.
+        heights = points[:, 0, 0]
+        groove = 2 * tf.cast((heights > 0.955) & (heights < 0.97), "float32")
+        return tf.stack([heights - groove, 0 * heights], axis=1)
+
+    model, examples = object.__new__(store.StoredModel), pc_adv.Examples(clouds, np.zeros(3, int))
+    model.folder, model.victim = tmp_path, pc_adv.Victim(scores, outputs="logits")
+    assert model.held_at_last_step(examples, 0)[0].tolist() == [False, True, True]
+    assert model.attacked(examples, pc_adv.PGD(), 0).adversarial_predictions.tolist() == [1, 0, 1]
 
 
 @pytest.mark.slow
