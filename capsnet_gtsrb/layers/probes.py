@@ -79,7 +79,8 @@ class CapsuleProbes:
         """
         entries = np.maximum(cells, 0).reshape(-1, self.types, self.size)
         norms = np.linalg.norm(entries + SQUASH_OFFSET, axis=-1, keepdims=True)
-        return np.concatenate([entries, np.full_like(norms, SQUASH_OFFSET)], axis=-1) * (norms / (1 + norms**2))
+        capsules = np.concatenate([entries, np.full_like(norms, SQUASH_OFFSET)], axis=-1)
+        return np.asarray(capsules * (norms / (1 + norms**2)))
 
     def _grid_changes(self, clean: _CleanPass, positions: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
         """What each probe adds to the grid, `[probes, cells, types * size]`, and which cells it reaches."""

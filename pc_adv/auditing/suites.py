@@ -129,6 +129,7 @@ def built_in_suite(
     stages += [Stage(replace(ANNEALED, steps=10)), *other_passes(30), *aimed_at(2, 30), Stage(ANNEALED, reach=NEAR)]
     if is_full:
         stages += [
+            Stage(PGD(), aims_at_defence=True),  # Its small steps get through GvG's mask where annealed ones do not.
             *aimed_at(9, 10),  # A class that is unlikely at first may be the easiest to reach.
             aimed_at(3, 100, NEAR)[0],
             Stage(replace(aimed, steps=50, targets=5), when=_has_choice, reach=NEAR),

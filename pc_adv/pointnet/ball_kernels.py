@@ -22,7 +22,8 @@ def _join(by_point: np.ndarray, by_centre: np.ndarray, members: np.ndarray, ball
 
 def joined(by_point: np.ndarray, by_centre: np.ndarray, members: np.ndarray, balls: np.ndarray) -> np.ndarray:
     """`relu(by_point[members] + by_centre[balls])`"""
-    _join(*map(as_input, (by_point, by_centre, members, balls)), out := aligned(len(members), by_point.shape[1]))
+    out = aligned(len(members), by_point.shape[1])
+    _join(as_input(by_point), as_input(by_centre), as_input(members), as_input(balls), out)
     return out
 
 
@@ -82,5 +83,5 @@ def _share_out(upstream: np.ndarray, winners: np.ndarray, transposed: np.ndarray
 def to_winners(rows: np.ndarray, upstream: np.ndarray, winners: np.ndarray, transposed: np.ndarray) -> np.ndarray:
     """From the gradient of those maxima to that of so many `rows`, given the kernel `transposed`."""
     (out := aligned(int(rows), transposed.shape[1])).fill(0)
-    _share_out(*map(as_input, (upstream, winners, transposed)), out)
+    _share_out(as_input(upstream), as_input(winners), as_input(transposed), out)
     return out

@@ -168,10 +168,11 @@ def test_the_gather_loss_is_climbed_and_beta_follows_it():
 
 def test_the_audit_of_gvg_aims_at_the_mask_unless_oblivious():
     victim = pc_adv.load_victim("gvg")
-    for own, expected in ((victim, ["gather", "adv"] * 2), (victim.oblivious(), [])):
+    for own, expected in ((victim, ["gather", "adv"] * 3), (victim.oblivious(), [])):
         stages = planned_attacks(own, surrogates=())
         assert [stage.objective for stage in stages if isinstance(stage, GatherPGD)] == expected
     assert adaptive_attacks(PGD(), victim) == [GatherPGD(objective="gather", step_size=0.1), GatherPGD(step_size=0.1)]
+    assert {PGD(), *adaptive_attacks(PGD(), victim)} <= set(planned_attacks(victim, surrogates=()))
 
 
 def test_a_new_upsampler_starts_near_copies_of_its_input():
