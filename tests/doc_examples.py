@@ -183,7 +183,7 @@ class _Reader:
             "pc_adv.experiments.overhead.PAPER": {name: overhead.PAPER[name] for name in ("max", "deepsym")},
             "pc_adv.experiments.table1._PAPER_PGD": {0.05: (None, None, None)},
             # PU-Net only repeats the points. Tracing its levels for each attack would take most of the time.
-            "pc_adv.dupnet.PUNet._through": lambda own, _, __, points: keras.ops.tile(points, (1, own.ratio, 1)),
+            "pc_adv.dupnet.PUNet._through": lambda own, *given: keras.ops.tile(given[-1], (1, own.ratio, 1)),
             "capsnet_gtsrb.training.run.build_model": partial(_narrow_sign_model, sign_training.build_model),
             "pc_adv.auditing.leaderboard.records.SAMPLE": 4,
             "pc_adv.auditing.leaderboard.records.PROFILED": 2,
