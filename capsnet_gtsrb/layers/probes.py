@@ -29,7 +29,7 @@ class _CleanPass:
 
     Attributes:
         features: The first convolution before its ReLU, `[height, width, filters]`.
-        grid: The second before its ReLU, `[cells, types * size]`.
+        grid: The second before its ReLU, `[rows, columns, types * size]`.
         votes: `[classes, cells * types, units]`.
     """
 
@@ -113,13 +113,10 @@ class CapsuleProbes:
 
         changes, reached = self._grid_changes(clean, positions, values)
         changed = np.zeros((*reached.shape, self.types, self.size + 1), np.float32)
-        changed[reached] = self._capsules(
-            clean.grid.reshape(reached.shape[1], -1)[reached.nonzero()[1]] + changes[reached]
-        )
-        changed, kept = (
-            changed.reshape(len(reached), *self.weights.shape[:2]),
-            np.repeat(~reached.T, self.types, axis=0),
-        )
+        cells = clean.grid.reshape(reached.shape[1], -1)[reached.nonzero()[1]]
+        changed[reached] = self._capsules(cells + changes[reached])
+        changed = changed.reshape(len(positions), *self.weights.shape[:2])
+        kept = np.repeat(~reached.T, self.types, axis=0)
 
         total = np.zeros((len(positions), self.classes, clean.votes.shape[2]), np.float32)
         sums = (kept.T.astype(np.float32) @ clean.votes).swapaxes(0, 1)

@@ -102,7 +102,7 @@ class Examples:
         require_count("`batch_size`", size)
         return (slice(start, start + size) for start in range(0, len(self), size))
 
-    def subset(self, positions: np.ndarray) -> Self:
+    def subset(self, positions: np.ndarray | slice) -> Self:
         """The examples at these positions."""
         return self._with(labels=self.labels[positions], indices=self.indices[positions])
 

@@ -58,7 +58,7 @@ def measured(
     numbers = (shard or Shard(1, 1)).batches(len(batches))
 
     def store(number: int) -> None:
-        batch, started = examples.subset(np.arange(len(examples))[batches[number]]), time.perf_counter()
+        batch, started = examples.subset(batches[number]), time.perf_counter()
         arrays = measure(batch) | {"indices": batch.indices, "labels": batch.labels}
         arrays["seconds"] = np.array([time.perf_counter() - started])
         if shard:

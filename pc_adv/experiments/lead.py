@@ -31,7 +31,7 @@ _POOLINGS = ("max", "softpool", "deepsym")
 _SAME, _FULL = "same", "full"  # Trained as long as the others, and as long as in the paper.
 _ATTACKS = {"last": "PGD-200, last step", "pgd": "PGD-200, any step", "audit": "Audit"}
 _ATTACK_COLUMNS = (_ATTACKS["last"], "Paper", _ATTACKS["pgd"], _ATTACKS["audit"])
-_LAST_STEP = "Last step judges only where PGD ends. Any step is what `evaluate` reports: one wrong answer is enough."
+_LAST_STEP = "Last step judges only where PGD ends. Any step is what evaluate reports: one wrong answer is enough."
 _CURVES = {"loss": "Training loss", "val_accuracy": "Validation, clean", "val_robust_accuracy": "Validation, PGD-10"}
 
 

@@ -92,7 +92,7 @@ class StoredModel:
         records = Records(self.folder / f"last-step-{settings_digest(settings)}", settings)
 
         def measure(batch: slice) -> Columns:
-            own = examples.subset(np.arange(len(examples))[batch])
+            own = examples.subset(batch)
             attacked = without_stopping(run, self.victim, own, seed)
             return {"holds": self.victim.predictions(attacked) == own.labels}
 

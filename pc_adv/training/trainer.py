@@ -133,7 +133,7 @@ class ClassifierTrainer(Trainer):
             return np.asarray(attack_in_turn(attacks, victim, task, clean).predictions == batch.labels)
 
         for positions in examples.batches(_VALIDATION_BATCH):
-            batch = examples.subset(np.arange(len(examples))[positions])
+            batch = examples.subset(positions)
             is_right = victim.predictions(batch.inputs()) == batch.labels
             answers.append([is_right, np.all([is_right, *(holds(own, batch) for own in threats)], axis=0)])
         clean, robust = np.mean(np.concatenate(answers, axis=1), axis=1).tolist()
