@@ -1,5 +1,6 @@
 """Reasons to doubt an audit's figure."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 
 from pc_adv.evaluation.inspection import Inspection
 from pc_adv.evaluation.readings import least_plausible_accuracy
+from pc_adv.results.descriptions import describe_attack
 from pc_adv.results.parts import Arrays
+from pc_adv.threats.balls import NORMS
 
 _SATURATED_GAP = 80  # Beyond it a float32 softmax gives the other classes nothing, or nearly so.
 _NOTABLE_SHARE = 0.02  # Any further attack finds a few more examples by luck.
@@ -47,6 +50,22 @@ class Evidence:
     def last_gradient_stage(self) -> int | None:
         stages = self.settings["suite"]["stages"]
         return max((number for number, stage in enumerate(stages) if stage["needs_gradient"]), default=None)
+
+    def final_runs(self) -> list[int]:
+        """The stages that should have found next to nothing more.
+
+        They are the last gradient attack and, in a ball, the last run of each kind that had a shorter one before it.
+        Where the exact gradient is masked, the last attack fails however much a smooth or adaptive one still finds.
+        """
+        steps, finals = dict[tuple[Any, ...], list[int]](), dict[tuple[Any, ...], int]()
+        in_ball = self.settings["attacks"] if self.settings["threat"].get("norm") in NORMS else ()
+        for number, attack in enumerate(in_ball):
+            if {"steps", "surrogate", "targets"} <= attack.keys() and "from" not in attack:
+                kind = re.sub(r"\d", "", attack["title"]), attack["surrogate"], bool(attack["targets"])
+                steps.setdefault(kind, []).append(attack["steps"])
+                finals[kind] = number
+        longer = [number for kind, number in finals.items() if steps[kind][-1] > min(steps[kind])]
+        return [*filter(None, [self.last_gradient_stage]), *longer]
 
 
 def findings_of(seen: Evidence) -> list[Finding]:
@@ -146,12 +165,15 @@ def _outcomes(seen: Evidence) -> Iterator[Finding]:
             f"It broke {seen.count(broken)} that all of them had left.",
             f"Evaluate {settings['attacks'][-1]['title']} with more `queries`.",
         )
-    if last and _is_notable(broken := broken_by == last):
+    final = max(seen.final_runs(), key=lambda number: np.sum(broken_by == number), default=None)
+    if final and _is_notable(broken := broken_by == final):
+        attack = settings["attacks"][final]
+        longer = f"Evaluate with `attack='{attack.get('surrogate') or 'apgd'}'` `steps=1000`."
         yield Finding(
             "not-converged",
             "More steps were still helping, so a longer attack will probably find more.",
-            f"{settings['attacks'][last]['title']} broke {seen.count(broken)} that all shorter runs had left.",
-            "Run the standard suite." if settings["quick"] else "Evaluate with `attack='apgd'` `steps=1000`.",
+            f"{describe_attack(attack)} broke {seen.count(broken)} that all earlier runs had left.",
+            "Run the standard suite." if settings["quick"] else longer,
         )
     radius = settings["curve"]["unbounded_radius"]
     if radius and "goal" not in settings and (survivors := np.isinf(seen.columns["broken_at"])).any():

@@ -1,5 +1,7 @@
 """The `models` and `record` commands."""
 
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,25 +11,26 @@ from pc_adv.commands import display, options, runner
 from pc_adv.commands.program import Program
 from pc_adv.results.checkpoints import CARD_FILE, locate, read_card, shipped_cards
 from pc_adv.results.formats import write_json
-from pc_adv.results.measurements import headline
+from pc_adv.results.measurements import ROTATED, headline
 from pc_adv.support.errors import InputError
 
 
 def models(program: Program, as_json: options.Json = False) -> None:
     """List the checkpoints that ship with this program."""
 
-    def row(name: str, card: dict[str, Any]) -> list[str]:
-        clean, *attacked = (headline(card, kind) for kind in ("clean", "pgd", "audit", "certified"))
+    def rows(name: str, card: dict[str, Any]) -> Iterator[list[str]]:
         threat = card.get("pgd_threat", {}).get("words", "")
-        return [name, card["data"]["name"], clean or "Not a classifier", *attacked, threat]
+        for prefix, suffix in (("", ""), ("rotated_", ROTATED)):
+            clean, *attacked = (headline(card, prefix + kind) for kind in ("clean", "pgd", "audit", "certified"))
+            if clean or not prefix:
+                yield [name, card["data"]["name"] + suffix, clean or "Not a classifier", *attacked, threat]
 
     cards = shipped_cards(program.kind)
     if as_json:
         display.print_json({"models": [{"name": name, **card} for name, card in cards.items()]})
         return
-    display.print_table(
-        ["Name", "Data", "Clean", "PGD-200", "Audit", "Proven", "Threat"], map(row, cards, cards.values())
-    )
+    header = ["Name", "Data", "Clean", "PGD-200", "Audit", "Proven", "Threat"]
+    display.print_table(header, chain.from_iterable(map(rows, cards, cards.values())))
     for terms in dict.fromkeys(card["terms"] for card in cards.values()):
         display.print_line(terms)
 

@@ -124,13 +124,24 @@ def test_a_model_that_ignores_its_input():
     assert {"large-radius-survivors", "chance-accuracy", "zero-gradients"} <= codes(found)
 
 
-def test_a_long_attack_that_still_helps():
-    def ripples(clouds):  # The early, short runs bounce about, and only small steps settle on the narrow peak.
-        distance = ops.abs(clouds[:, :1, 0] - 0.0731)
-        return ops.concatenate([0 * distance, 2e-5 - distance], axis=1)
+def ripples(clouds):
+    """Short runs bounce about, and only small steps settle on the narrow peak."""
+    distance = ops.abs(clouds[:, :1, 0] - 0.0731)
+    return ops.concatenate([0 * distance, 2e-5 - distance], axis=1)
 
-    found = audit(ripples, Examples(np.zeros((60, 4, 3)), np.zeros(60, int)))
+
+def test_a_long_attack_that_still_helps():
+    found = audit(partial(ripples), Examples(np.zeros((60, 4, 3)), np.zeros(60, int)))
     assert "not-converged" in codes(found)
+
+
+@pytest.mark.parametrize("follows_a_shorter_run", [True, False])
+def test_a_longer_run_that_still_helps_is_noticed_behind_an_attack_that_does_not(follows_a_shorter_run):
+    first = replace(ATTACKS["annealed"], steps=10) if follows_a_shorter_run else ATTACKS["bim"]
+    suite = Suite("quick+", 1, [first, ATTACKS["annealed"], ATTACKS["fgsm"]])
+    found = pc_adv.audit(ripples, Examples(np.zeros((60, 4, 3)), np.zeros(60, int)), THREAT, suite=suite, brief=True)
+    assert [row["broke"] > 5 for row in found.stages] == [False, True, False]
+    assert ("not-converged" in codes(found)) == follows_a_shorter_run
 
 
 def test_a_function_that_brings_its_gradient_is_audited_white_box():

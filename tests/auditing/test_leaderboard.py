@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 
 import pc_adv
+from capsnet_gtsrb import cli as signs_cli
 from pc_adv import cli
 from pc_adv.attacks.pgd import ANNEALED
 from pc_adv.auditing.leaderboard import measuring, records, standings
 from pc_adv.auditing.leaderboard.page import page_of
 from pc_adv.auditing.leaderboard.records import Record, Trial, suite_title, to_flags
+from pc_adv.auditing.leaderboard.tables import main_grid
 from pc_adv.auditing.suites import VERSION, Suite
 from pc_adv.clouds.data.published import MODELNET10_CLASSES
 from pc_adv.results.checkpoints import shipped_cards
@@ -53,6 +55,21 @@ def test_no_shipped_audit_is_above_pgd_on_the_same_examples():
     for record in SHIPPED.values():
         figures = record.worked_out()
         assert figures["robust"].accuracy <= figures["audit"].accuracy <= figures["pgd"].accuracy, record.name
+
+
+def test_models_lists_the_audit_of_each_row_whose_ball_is_on_its_card(run_command):
+    lines = [line for main in (cli.main, signs_cli.main) for line in run_command(main, "models").out.splitlines()]
+    rows = {tuple(cells[:2]): cells for cells in (re.split(r"\s{2,}", line.strip()) for line in lines)}
+    alike = [own for own in SHIPPED.values() if f"radius {own.radius:.4g}" in rows.get((own.name, own.board), [""])[-1]]
+    assert {"robust-rotated", "vgg"} < {own.name for own in alike}
+    for record in alike:
+        assert f"{record.worked_out()['audit'].accuracy:.1%} of 500" in rows[record.name, record.board], record.name
+
+
+def test_a_row_shows_how_many_points_its_model_takes():
+    grid = main_grid(standings.standings(SHIPPED.values())[0])
+    points = {row[0]: row[grid.header.index("Points")] for row in grid.texts()}
+    assert (points["robust"], points["3dcertify-ibp"]) == ("1,024", "64")
 
 
 def _revive(stored):

@@ -24,22 +24,25 @@ class Board(NamedTuple):
 
     Attributes:
         radius: Of the L-infinity ball, for inputs in the unit ball or from 0 to 1.
+        size: What an input's size counts.
         threats: The names of the others, which make up a profile.
     """
 
     radius: float
     words: str
+    size: str
     threats: tuple[str, ...]
 
 
 _MOVED = Board(
     0.05,
     "each coordinate may move by 0.05 of the cloud's radius",
+    "Points",
     ("add", "drop", "rotation", "occlusion", "lidar", "corruptions"),
 )
 BOARDS = dict.fromkeys(("ModelNet40", f"ModelNet40{ROTATED}", "ModelNet10"), _MOVED)
 BOARDS["GTSRB"] = Board(
-    8 / 255, "each colour value may change by 8 of 255 levels", ("sticker", "shadow", "affine", "corruptions")
+    8 / 255, "each colour value may change by 8 of 255 levels", "Pixels", ("sticker", "shadow", "affine", "corruptions")
 )
 
 

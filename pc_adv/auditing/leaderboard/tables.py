@@ -1,5 +1,6 @@
 """A standing as text cells, which the terminal, the page and the README share."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,14 +43,15 @@ def main_grid(standing: Standing) -> Grid:
             _cell(figures["robust"], weak),
             (_cell(figures.get(own)) for own in ("certified", "audit", "pgd")),
         )
-        return [Cell(record.name), Cell(record.about), _cell(figures["clean"]), robust, *rest]
+        return [Cell(record.name), Cell(record.about), _size(record), _cell(figures["clean"]), robust, *rest]
 
     notes = [f"All met the same {records.SAMPLE} test examples, and {BOARDS[standing.board].words}."]
     notes += [
         f"The audit of {own.name} is {_WEAK}: {', '.join(own.weaknesses)}." for own in standing.ranked if own.weaknesses
     ]
     notes += [f"{own.name} is not ranked, since it lacks: {'; '.join(own.missing())}." for own in standing.unfinished]
-    header = ["Model", "What it is", "Clean", "Best known", "Proven", f"Audit, version {VERSION}", "PGD-200"]
+    size = BOARDS[standing.board].size
+    header = ["Model", "What it is", size, "Clean", "Best known", "Proven", f"Audit, version {VERSION}", "PGD-200"]
     return Grid(header, list(map(row, standing.ranked)), notes)
 
 
@@ -79,6 +81,12 @@ def reported_grid(standing: Standing) -> Grid:
     return Grid(
         ["Model", "Clean", "Under attack", "Source"], rows, ["Nobody has checked these here, and they are not ranked."]
     )
+
+
+def _size(record: Record) -> Cell:
+    """A model for fewer points leaves the attacker fewer to move."""
+    sides = record.shape[:-1]
+    return Cell(" x ".join(f"{side:,}" for side in sides), value=math.prod(sides))
 
 
 def _cell(figure: Figure | None, mark: str = "") -> Cell:
