@@ -32,6 +32,7 @@ from pc_adv.attacks import DropPoints, GuidedSearch
 from pc_adv.attacks.pgd import ANNEALED
 from pc_adv.auditing.leaderboard.records import BOARDS
 from pc_adv.auditing.suites import VERSION, Stage, Suite
+from pc_adv.clouds.domain import CLOUDS
 from pc_adv.experiments import overhead
 from pc_adv.results import checkpoints
 from tests.doc_files import FILES, downloaded
@@ -194,7 +195,9 @@ class _Reader:
             stack.enter_context(patch(name, value))
         # The threats' own page runs the others.
         stack.enter_context(patch.dict(BOARDS, ModelNet40=BOARDS["ModelNet40"]._replace(threats=("occlusion",))))
-        stack.enter_context(patch.dict(os.environ, no_proxy="127.0.0.1"))
+        # Tracing an audit's rows for dropped and added points takes half of its time, and no example reads them.
+        stack.enter_context(patch.dict(vars(CLOUDS), other_threats=lambda *_: {}))
+        stack.enter_context(patch.dict(os.environ, no_proxy="127.0.0.1", JAX_DISABLE_MOST_OPTIMIZATIONS="1"))
         stack.enter_context(patch.dict(keras.saving.get_custom_objects()))
         for module in ("my_module", "network"):
             stack.callback(sys.modules.pop, module, None)

@@ -87,17 +87,25 @@ class StoredModel:
         return evaluate(self.victim, examples, attack, LinfBall(epsilon), seed=seed, out=out)
 
     def held_at_last_step(self, examples: Examples, seed: int) -> tuple[np.ndarray, float]:
-        """Which examples are right after all 200 steps of PGD, whatever happened on the way, and the seconds."""
-        settings, run = {"data": examples.describe(), "seed": seed}, PGD().last_iterate
+        """Which examples are right after all 200 steps of PGD, whatever happened on the way, and the further seconds.
+
+        Those that were right at every step need no second run, since it would take the same path.
+        """
+        holds = np.asarray(self.attacked(examples, PGD(), seed).adversarial_predictions == examples.labels)
+        if holds.all():
+            return holds, 0.0
+        fallen, run = examples.subset(np.flatnonzero(~holds)), PGD().last_iterate
+        settings = {"data": fallen.describe(), "seed": seed}
         records = Records(self.folder / f"last-step-{settings_digest(settings)}", settings)
 
         def measure(batch: slice) -> Columns:
-            own = examples.subset(batch)
+            own = fallen.subset(batch)
             attacked = without_stopping(run, self.victim, own, seed)
             return {"holds": self.victim.predictions(attacked) == own.labels}
 
-        measure_in_batches(records, "PGD", examples, measure)
-        return column(records, "PGD", "holds"), sum(records[key]["seconds"] for key in records)
+        measure_in_batches(records, "PGD", fallen, measure)
+        holds[~holds] = column(records, "PGD", "holds")
+        return holds, sum(records[key]["seconds"] for key in records)
 
     def audited(self, examples: Examples, seed: int, quick: bool) -> Audit:
         """The same for the main figure of `audit`."""

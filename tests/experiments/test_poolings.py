@@ -210,6 +210,7 @@ def test_pgds_last_step_is_judged_whatever_happened_before(tmp_path):
     model.folder, model.victim = tmp_path, pc_adv.Victim(scores, outputs="logits")
     assert model.held_at_last_step(examples, 0)[0].tolist() == [False, True, True]
     assert model.attacked(examples, pc_adv.PGD(), 0).adversarial_predictions.tolist() == [1, 0, 1]
+    assert model.held_at_last_step(examples.subset(np.array([1])), 0) == ([True], 0)
 
 
 @pytest.mark.slow

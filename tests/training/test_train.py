@@ -184,10 +184,11 @@ def test_nothing_is_replaced_without_being_asked(data, tmp_path):
     (tmp_path / "mine" / "logs").mkdir(parents=True)
     with pytest.raises(InputError, match="is not a run"):
         train(fresh_model(), *data, SHORT, out="mine", overwrite=True)
-    first = train(fresh_model(), *data, SHORT)
+    plain = get_recipe("plain", epochs=1)
+    first = train(fresh_model(), *data, plain, attack_limit=1)
     with pytest.raises(InputError, match=r"finished run.*`overwrite`"):
-        train(fresh_model(), *data, SHORT, out=first.folder)
-    assert train(fresh_model(), *data, SHORT).folder.name == "pointnet-max-fast-2"
+        train(fresh_model(), *data, plain, out=first.folder)
+    assert train(fresh_model(), *data, plain, attack_limit=1).folder.name == "pointnet-max-plain-2"
     (first.folder / "notes.txt").write_text("mine")
     second = train(fresh_model(), *data, get_recipe("plain", epochs=2), out=first.folder, overwrite=True)
     assert (len(second.history), (first.folder / "notes.txt").read_text()) == (2, "mine")
