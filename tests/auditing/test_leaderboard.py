@@ -42,7 +42,7 @@ def flipped(bits, where):
 
 def test_every_shipped_classifier_has_a_finished_row_on_its_boards_one_sample_or_is_named_as_lacking_one():
     page = (Path(__file__).parents[2] / "docs/results/index.md").read_text()
-    lacking = set(re.findall(r"`([\w-]+)`", "".join(re.findall(r"have no row yet.*:(.*)", page))))
+    lacking = set(re.findall(r"`([\w-]+)`", "".join(re.findall(r"no row yet.*:(.*)", page))))
     boards = standings.standings(SHIPPED.values())
     assert len({own.board for own in boards}) == len(boards)
     classifiers = {
