@@ -11,7 +11,7 @@ from pc_adv.commands import display, options, runner
 from pc_adv.commands.program import Program
 from pc_adv.results.checkpoints import CARD_FILE, locate, read_card, shipped_cards
 from pc_adv.results.formats import write_json
-from pc_adv.results.measurements import ROTATED, headline
+from pc_adv.results.measurements import PREFIXES, headline
 from pc_adv.support.errors import InputError
 
 
@@ -20,7 +20,7 @@ def models(program: Program, as_json: options.Json = False) -> None:
 
     def rows(name: str, card: dict[str, Any]) -> Iterator[list[str]]:
         threat = card.get("pgd_threat", {}).get("words", "")
-        for prefix, suffix in (("", ""), ("rotated_", ROTATED)):
+        for suffix, prefix in PREFIXES.items():
             clean, *attacked = (headline(card, prefix + kind) for kind in ("clean", "pgd", "audit", "certified"))
             if clean or not prefix:
                 yield [name, card["data"]["name"] + suffix, clean or "Not a classifier", *attacked, threat]

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 ROTATED = ", rotated"  # Ends the name of test data that was turned at random.
+PREFIXES = {"": "", ROTATED: "rotated_"}  # Of a card's flat keys, by how the test data's name ends.
 PAPER_ATTACK, PROOF, AVERAGE = "PGD-200", "proof", "average"
 # By the suite's name, and whether it has a version.
 _HEADLINES = {
@@ -54,7 +55,7 @@ def card_figures(measurements: Iterable[Measurement]) -> dict[str, Any]:
     threat = next((own.threat for own in listed if own.threat), None)
     for own in sorted(listed, key=lambda own: own.version or 0):
         if (kind := _HEADLINES.get((own.suite, bool(own.version)))) and own.threat in (None, threat):
-            kind = "rotated_" * own.sample["name"].endswith(ROTATED) + kind
+            kind = PREFIXES[ROTATED] * own.sample["name"].endswith(ROTATED) + kind
             values = {"accuracy": own.accuracy, "examples": own.sample["examples"], "interval": own.interval}
             values |= {"warnings": own.warnings, "version": own.version} if own.version else {}
             values |= {"threat": threat} if kind == "pgd" else {}
