@@ -90,7 +90,8 @@ def tables(records: Records) -> list[Table]:
 def _differences(records: Records) -> Table:
     runs, rows = _runs(records), []
     pairs = [(("deepsym", _SAME), run) for run in runs if run[0] != "deepsym"]
-    pairs += [(("softpool", _SAME), ("max", _SAME)), (("max", _FULL), ("max", _SAME))]
+    pairs += [(("softpool", _SAME), run) for run in runs if run[0] == "max"]
+    pairs += [(("max", _FULL), ("max", _SAME))]
     for ahead, behind in (pair for pair in pairs if set(pair) <= runs.keys()):
         holds = [[np.array(runs[own]["holds"][attack], bool) for own in (ahead, behind)] for attack in _ATTACKS]
         last, *stronger = (describe_difference(paired_test(*own)) for own in holds)
