@@ -40,15 +40,13 @@ def flipped(bits, where):
     return bits[:place] + "10"[int(bits[place])] + bits[place + 1 :]
 
 
-def test_every_shipped_classifier_has_a_finished_row_on_its_boards_one_sample_or_is_named_as_lacking_one():
-    page = (Path(__file__).parents[2] / "docs/results/index.md").read_text()
-    lacking = set(re.findall(r"`([\w-]+)`", "".join(re.findall(r"no row yet.*:(.*)", page))))
+def test_every_shipped_classifier_has_a_finished_row_on_its_boards_one_sample():
     boards = standings.standings(SHIPPED.values())
     assert len({own.board for own in boards}) == len(boards)
     classifiers = {
         name for kind in ("clouds", "signs") for name, card in shipped_cards(kind).items() if card.get("clean_accuracy")
     }
-    assert classifiers - {record.name for own in boards for record in own.ranked} == lacking
+    assert classifiers <= {record.name for own in boards for record in own.ranked}
 
 
 def test_no_shipped_audit_is_above_pgd_on_the_same_examples():
