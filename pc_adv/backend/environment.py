@@ -9,7 +9,7 @@ import numpy as np
 import pc_adv
 from pc_adv import backend
 from pc_adv.support import processor
-from pc_adv.support.terminal import log
+from pc_adv.support.terminal import counted, log
 
 
 def versions() -> dict[str, str]:
@@ -21,7 +21,7 @@ def versions() -> dict[str, str]:
 def hardware() -> str:
     """The processor, its usable cores and any GPUs."""
     cores = processor.core_count()
-    return ", ".join([f"{processor.name()} ({cores} core{'s' * (cores > 1)})", *backend.device_names()])
+    return ", ".join([f"{processor.name()} ({counted(cores, 'core')})", *backend.device_names()])
 
 
 @cache

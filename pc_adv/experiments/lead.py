@@ -24,7 +24,7 @@ from pc_adv.results.descriptions import describe_difference
 from pc_adv.results.intervals import interval_of
 from pc_adv.results.pictures import CLEAN, FOOLED, HELD
 from pc_adv.results.records import Records
-from pc_adv.support.terminal import printable
+from pc_adv.support.terminal import counted, printable
 
 _CLOUDS = {"smoke": 4, "cpu": 500, "paper": None}
 _POOLINGS = ("max", "softpool", "deepsym")
@@ -60,7 +60,7 @@ def _runs(records: Records) -> dict[tuple[str, str], dict[str, Any]]:
 
 
 def _title(run: tuple[str, str], cell: Mapping[str, Any]) -> str:
-    return f"{title_of(run[0])}, {len(cell['curves']['loss'])} epochs"
+    return f"{title_of(run[0])}, {counted(len(cell['curves']['loss']), 'epoch')}"
 
 
 def _notes(records: Records) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pc_adv.backbones.inputs import PAPER_POINTS
 from pc_adv.clouds.training.recipes import RECIPES, CloudRecipe
+from pc_adv.support.terminal import counted
 from pc_adv.training.objectives import OBJECTIVES
 
 
@@ -70,7 +71,7 @@ def describe_training(settings: Mapping[str, Any]) -> str:
         attack = f"PGD-{recipe['steps']} in steps of {step:.3g} at radius {recipe['epsilon']}"
         attack += f" from epoch {plain_epochs + 1}" if plain_epochs else ""
     return (
-        f"Training: {data['name']} at {data['shape'][0]:,} points, {recipe['epochs']} epochs "
+        f"Training: {data['name']} at {data['shape'][0]:,} points, {counted(recipe['epochs'], 'epoch')} "
         f"{'with' if recipe['rotate'] else 'without'} rotation, {attack}, {own.update.title()} at "
         f"{own.learning_rate} on a {own.schedule} schedule{', narrowed layers' if settings['sizes'] else ''}."
     )

@@ -20,6 +20,11 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 epoch" and "1,024 points"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _spell_out_controls(record: logging.LogRecord) -> bool:
     record.msg = printable(record.msg)
     return True

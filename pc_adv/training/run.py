@@ -17,7 +17,7 @@ from pc_adv.data.examples import Examples
 from pc_adv.results.result import Result
 from pc_adv.support.errors import InputError
 from pc_adv.support.extras import is_torch_module
-from pc_adv.support.terminal import log
+from pc_adv.support.terminal import counted, log
 from pc_adv.threats.base import Threat
 from pc_adv.training.cards import first_measurements, proof_measurement, write_card
 from pc_adv.training.heads import with_head_for
@@ -94,7 +94,8 @@ def run_training(
         with replicas.scope():
             trainer = kind(victim, recipe, fitted, validation)
         state, attacked = fit(trainer, folder, callbacks), test.sample(attack_limit, recipe.seed)
-        log.info(f"Kept epoch {state.kept_epoch} in {path}. Attacking {len(attacked):,} test examples with PGD-200.")
+        examples = counted(len(attacked), "test example")
+        log.info(f"Kept epoch {state.kept_epoch} in {path}. Attacking {examples} with PGD-200.")
         measurements, result = first_measurements(victim, test, attacked, test_threat, recipe.seed)
         measurements += [proof_measurement(victim, test, threat) for threat in proving]
         result.save(folder.path)

@@ -68,7 +68,7 @@ def test_the_experiments_share_one_model_resume_and_redraw(run_command, monkeypa
     assert header == ["Pooling", "PointNet", "Paper", "DeepSets", "Paper", "DSS", "Paper"]
     assert maximum == ["MAX", f"{100 * accuracy:.1f}", "16.1", "", "21.8", "", "21.5"]
     assert deepsym == ["DeepSym", "", "33.6", "", "26.9", "", "31.4"]
-    assert "synthetic shapes at 32 points, 1 epochs with rotation, PGD-1" in " ".join(first["tables"][1]["notes"])
+    assert "synthetic shapes at 32 points, 1 epoch with rotation, PGD-1" in " ".join(first["tables"][1]["notes"])
 
     monkeypatch.delattr(store, "train")
     for name in ("table4", "figure12", "figure13", "figure15"):
@@ -192,8 +192,8 @@ def test_the_lead_runs_with_max_at_two_lengths(run_command):
     run_command(cli.main, *"reproduce lead --budget smoke --pooling max --pooling deepsym --out out".split())
     assert [row[:2] for row in rows_of("out/lead-differences.csv")[1:]] == [
         ["DeepSym, 2 epochs", "MAX, 2 epochs"],
-        ["DeepSym, 2 epochs", "MAX, 1 epochs"],
-        ["MAX, 1 epochs", "MAX, 2 epochs"],
+        ["DeepSym, 2 epochs", "MAX, 1 epoch"],
+        ["MAX, 1 epoch", "MAX, 2 epochs"],
     ]
 
 
