@@ -54,17 +54,23 @@ class Evidence:
     def final_runs(self) -> list[int]:
         """The stages that should have found next to nothing more.
 
-        They are the last gradient attack and, in a ball, the last run of each kind that had a shorter one before it.
-        Where the exact gradient is masked, the last attack fails however much a smooth or adaptive one still finds.
+        They are the last gradient attack and, in a ball, each run that has a shorter one of its kind before it and only
+        shorter ones after it. Where the exact gradient is masked, the last attack fails however much a smooth or
+        adaptive one still finds.
         """
-        steps, finals = dict[tuple[Any, ...], list[int]](), dict[tuple[Any, ...], int]()
+        kinds = dict[tuple[Any, ...], dict[int, int]]()
         in_ball = self.settings["attacks"] if self.settings["threat"].get("norm") in NORMS else ()
         for number, attack in enumerate(in_ball):
             if {"steps", "surrogate", "targets"} <= attack.keys() and "from" not in attack:
                 kind = re.sub(r"\d", "", attack["title"]), attack["surrogate"], bool(attack["targets"])
-                steps.setdefault(kind, []).append(attack["steps"])
-                finals[kind] = number
-        longer = [number for kind, number in finals.items() if steps[kind][-1] > min(steps[kind])]
+                kinds.setdefault(kind, {})[number] = attack["steps"]
+        longer = [
+            number
+            for runs in kinds.values()
+            for number, steps in runs.items()
+            if any(own < steps for other, own in runs.items() if other < number)
+            and all(own < steps for other, own in runs.items() if other > number)
+        ]
         return [*filter(None, [self.last_gradient_stage]), *longer]
 
 

@@ -37,6 +37,8 @@ def run_audit(
     threats = list(threat) if isinstance(threat, list | tuple) else [cast(Threat, threat)]
     if not threats or not all(isinstance(own, Threat) for own in threats):
         raise InputError(f"Expected a threat, such as pc_adv.LinfBall(0.05), or a list of them, not {threat!r}.")
+    if isinstance(options.get("suite"), str):
+        options["suite"] = domain.suite(options["suite"])
     gate = {name: options.pop(name) for name in _GATE if name in options}
     if needs_profile(threats):
         return _profile(domain, victim, examples, threats, gate, **options)

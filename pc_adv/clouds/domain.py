@@ -113,7 +113,7 @@ def audit(
 
     Keyword Args:
         quick (bool): Run the quick suite, which has fewer and shorter attacks than the standard one.
-        suite (Suite): Run this one instead.
+        suite (Suite | str): Run this one instead. A built-in one may be given by its name.
         surrogates (dict): Models by name, whose adversarial examples are tried on this one too. By default a model
             without a usable gradient meets those of the shipped models that know its classes.
         goal (Goal): The class to reach. By default any wrong class is a success.

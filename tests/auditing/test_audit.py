@@ -135,13 +135,23 @@ def test_a_long_attack_that_still_helps():
     assert "not-converged" in codes(found)
 
 
-@pytest.mark.parametrize("follows_a_shorter_run", [True, False])
-def test_a_longer_run_that_still_helps_is_noticed_behind_an_attack_that_does_not(follows_a_shorter_run):
-    first = replace(ATTACKS["annealed"], steps=10) if follows_a_shorter_run else ATTACKS["bim"]
-    suite = Suite("quick+", 1, [first, ATTACKS["annealed"], ATTACKS["fgsm"]])
+def annealed(steps):
+    return replace(ATTACKS["annealed"], steps=steps)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "warns"),
+    [
+        (annealed(10), ATTACKS["fgsm"], True),
+        (annealed(10), annealed(5), True),
+        (ATTACKS["bim"], ATTACKS["fgsm"], False),
+    ],
+)
+def test_the_longest_run_of_a_kind_that_still_helps_is_noticed_behind_an_attack_that_does_not(first, last, warns):
+    suite = Suite("quick+", 1, [first, annealed(100), last])
     found = pc_adv.audit(ripples, Examples(np.zeros((60, 4, 3)), np.zeros(60, int)), THREAT, suite=suite, brief=True)
     assert [row["broke"] > 5 for row in found.stages] == [False, True, False]
-    assert ("not-converged" in codes(found)) == follows_a_shorter_run
+    assert ("not-converged" in codes(found)) == warns
 
 
 def test_a_function_that_brings_its_gradient_is_audited_white_box():

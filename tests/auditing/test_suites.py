@@ -44,6 +44,12 @@ def test_seeds_follow_a_stages_name_and_not_its_place(victim):
     assert [row["attack"] for row in found.stages] == ["first: Spy", "second: Spy", "Spy"]
 
 
+def test_a_built_in_suite_may_be_given_by_its_name(victim):
+    assert pc_adv.audit(victim, EXAMPLES, LinfBall(1), suite="quick", brief=True).result.settings["quick"]
+    with pytest.raises(pc_adv.InputError, match="exhaustive"):
+        pc_adv.audit(victim, EXAMPLES, LinfBall(1), suite="thorough")
+
+
 def test_a_suite_without_the_quick_ones_attacks_cannot_pass_the_gate(victim):
     found = audited(victim, Spy("idle"))
     assert (found.robust_accuracy, found.result.settings["suite"]["version"]) == (1, 3)
